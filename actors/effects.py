@@ -1,0 +1,93 @@
+"""What an actor asks for. It does none of it itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from actors.messages import Now
+from actors.records import (
+    AttemptRecord,
+    ClusterRecord,
+    EventRecord,
+    JobRecord,
+    NodeRecord,
+    Placement,
+    Status,
+)
+from broker.protocol.addresses import Address
+from broker.protocol.base import Message
+from broker.protocol.ids import JobId
+from broker.protocol.requests import Reply
+from broker.protocol.specs import JobSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Tell:
+    """Hand a message to another actor, before the commit."""
+
+    to: Address
+    message: object
+
+
+@dataclass(frozen=True, slots=True)
+class Publish:
+    """Send a message through the broker, after the commit. The host adds a launch's `env`."""
+
+    to: Address
+    message: Message
+
+
+@dataclass(frozen=True, slots=True)
+class Respond:
+    """Answer the request that is being handled."""
+
+    reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class RunReboot:
+    """Run the site's reboot command on the scheduler's host, after the commit."""
+
+    node: str
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class SaveSpec:
+    job: JobId
+    spec: JobSpec  # its `env` is stored the first time, and never again
+
+
+@dataclass(frozen=True, slots=True)
+class SaveRuns:
+    job: JobId
+    step: str
+    runs: Mapping[int, Status | None]  # by first position; None where no run starts any more
+
+
+@dataclass(frozen=True, slots=True)
+class SavePlacements:
+    node: str
+    placements: Mapping[int, Placement | None]
+
+
+@dataclass(frozen=True, slots=True)
+class SaveReply:
+    user: str
+    reply: Reply
+    at: float
+
+
+Write = (
+    ClusterRecord | JobRecord | NodeRecord | AttemptRecord | EventRecord
+    | SaveSpec | SaveRuns | SavePlacements | SaveReply
+)  # fmt: skip
+Effect = Tell | Publish | Respond | RunReboot | Write
+
+
+class Actor(Protocol):
+    def handle(self, message: object, now: Now) -> list[Effect]: ...
+
+    @property
+    def idle(self) -> bool:
+        """It has no live work, and can be dropped from memory until its next message."""

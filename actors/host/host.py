@@ -1,0 +1,340 @@
+"""The scheduler's host: handles a batch, commits once, then publishes, then acknowledges.
+
+It has no event loop and reads no clock, so the daemon and the simulation run the same code.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from actors.effects import Publish, Respond, RunReboot, SaveReply, Tell, Write
+from actors.host.event_log import log_events
+from actors.host.inbox import Letter, Rejected, open_letter
+from actors.host.queries import Queries
+from actors.host.system import ActorSystem, Crash
+from actors.journal.interface import Journal, JournalUnusable, NotStored
+from actors.liveness import Watch
+from actors.messages import Asked, Caller, Flush, Now
+from actors.settings import RebootPlan, SchedulerSettings
+from broker.protocol import addresses, codec
+from broker.protocol.addresses import Address
+from broker.protocol.base import Message
+from broker.protocol.node_messages import Heartbeat, Launch, Probe, Report
+from broker.protocol.requests import (
+    Done,
+    GetProgress,
+    NodeAction,
+    Ping,
+    Pong,
+    ProgressReply,
+    Query,
+    Refuse,
+    Refused,
+    Request,
+    Submit,
+    Submitted,
+)
+from broker.protocol.states import NodeState
+from broker.protocol.text import printable
+from broker.transport import Delivery, Outlet
+
+log = logging.getLogger("hopq.scheduler")
+
+_PAUSE_AFTER_FAILURE = 1.0
+_PURGE_INTERVAL = 60.0
+_KEEP_REPLIES = 86_400.0
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    run: str  # differs for each start of the scheduler
+    pid: int
+    admins: Collection[str]
+
+
+@dataclass(slots=True)
+class _Input:
+    """A message for an actor. `letter` is None for those that the host makes itself."""
+
+    to: Address
+    message: object
+    letter: Letter | None = None
+
+
+@dataclass(slots=True)
+class _Plan:
+    """What a batch asks for. Nothing in it happens unless its writes are committed."""
+
+    writes: list[Write] = field(default_factory=list)
+    messages: list[Publish] = field(default_factory=list)
+    reboots: list[RunReboot] = field(default_factory=list)
+
+
+class SchedulerHost:
+    def __init__(
+        self,
+        journal: Journal,
+        outlet: Outlet,
+        settings: SchedulerSettings,
+        reboot: RebootPlan,
+        identity: Identity,
+        run_reboot: Callable[[RunReboot], None],
+        now: Now,
+    ) -> None:
+        self._journal = journal
+        self._outlet = outlet
+        self._settings = settings
+        self._identity = identity
+        self._run_reboot = run_reboot
+        self.system = ActorSystem(journal, settings, reboot, now)
+        self.watch = Watch(settings.liveness)
+        self._queries = Queries(journal, self.system)
+        self._environment = lru_cache(maxsize=32)(journal.environment)
+        self._waiting: list[tuple[Letter, float]] = []
+        self._next_probe = self._next_purge = self._paused_until = 0.0
+        self.dead_letters = 0
+
+    def connected(self) -> None:
+        self.watch.interrupt()
+        self._next_probe = 0
+
+    def process(self, deliveries: Sequence[Delivery], now: Now) -> None:
+        inputs: list[_Input] = []
+        afterwards: list[Letter] = []  # queries, and repeats of a request in this very batch
+        letters: list[Letter] = []
+        keys: set[tuple[str, str]] = set()
+        for delivery in deliveries:
+            if (letter := self._open(delivery, now)) is None:
+                continue
+            letters.append(letter)
+            message = letter.message
+            if isinstance(message, Probe):
+                inputs += self._silences(message, now)
+            elif isinstance(message, Heartbeat | Report):
+                inputs.append(_Input(addresses.node(letter.node), message, letter))
+            elif isinstance(message, Query) or letter.key in keys:
+                afterwards.append(letter)
+            elif not self._answer_repeat(letter):
+                keys.add(letter.key)
+                to = (
+                    addresses.node(message.node)
+                    if isinstance(message, NodeAction)
+                    else addresses.SCHEDULER
+                )
+                inputs.append(_Input(to, Asked(message, self._caller(letter)), letter))
+        self._run(inputs, now)
+        for letter in afterwards:
+            if not isinstance(letter.message, Query):
+                self._answer_repeat(letter)
+            elif isinstance(letter.message, GetProgress):
+                self._waiting.append((letter, now.steady + letter.message.wait))
+            else:
+                self._answer_query(letter)
+        self._answer_waiting(now, fresh=afterwards)
+        for letter in letters:
+            if letter.failure:
+                self._dead_letter(letter.delivery, letter.failure)
+            else:
+                self._outlet.ack(letter.delivery)
+
+    def tell(self, to: Address, message: object, now: Now) -> None:
+        self._run([_Input(to, message)], now)
+
+    def tick(self, now: Now) -> float:
+        """Does what time alone brings about. Returns when to call it next, at the latest."""
+        if now.steady >= self._next_probe:
+            self._next_probe = now.steady + self.watch.probe_interval
+            probe = codec.encode(Probe(run=self._identity.run, sent=now.steady))
+            self._outlet.publish(addresses.PROBE, probe, ttl=self._settings.liveness.lease)
+            self._run([], now)
+        self._answer_waiting(now)
+        if now.steady >= self._next_purge:
+            keep = self._settings.history.keep
+            try:
+                more = self._journal.purge(now.wall - keep, now.wall - _KEEP_REPLIES)
+            except NotStored:
+                more = False
+            self._next_purge = now.steady + (0.05 if more else min(_PURGE_INTERVAL, keep))
+        return self.next_tick()
+
+    def next_tick(self) -> float:
+        return min(self._next_probe, self._next_purge, *(until for _, until in self._waiting))
+
+    def _open(self, delivery: Delivery, now: Now) -> Letter | None:
+        kind, name = addresses.split(delivery.address)
+        node = self.system.node(name) if kind == "heartbeat" else None
+        letter = None
+        try:
+            letter = open_letter(delivery)
+        except Rejected as rejection:
+            if rejection.reply:
+                self._publish(*rejection.reply)
+            self._dead_letter(delivery, str(rejection))
+        # The broker has confirmed it, so its sender's lease is longer, even if it cannot be read.
+        beat = letter.message if letter and isinstance(letter.message, Heartbeat) else None
+        if node and not (beat and beat.session.spool != node.record.session.spool):
+            self.watch.heard(name, now.steady)
+        elif beat and (node is None or node.record.state is NodeState.DOWN):
+            self.watch.heard(name, now.steady)  # it is about to take the name
+        return letter
+
+    def _silences(self, probe: Probe, now: Now) -> list[_Input]:
+        if probe.run != self._identity.run:
+            return []
+        states = {node.record.name: node.record.state for node in self.system.nodes()}
+        silences = self.watch.probe_returned(probe.sent, now.steady, states)
+        return [_Input(addresses.node(name), silence) for name, silence in silences.items()]
+
+    def _caller(self, letter: Letter) -> Caller:
+        return Caller(letter.user, letter.user in self._identity.admins)
+
+    def _run(self, inputs: list[_Input], now: Now) -> None:
+        """Supervision: a failed batch is tried a message at a time, to find the culprit."""
+        if self._attempt(inputs, now, place=now.steady >= self._paused_until) is None:
+            return
+        for each in inputs:
+            if failure := self._attempt([each], now, place=False):
+                self._give_up(each, failure)
+        while now.steady >= self._paused_until and (failure := self._attempt([], now, place=True)):
+            log.error("placement failed: %s", failure, exc_info=_traceback(failure))
+            if isinstance(failure, Crash) and failure.job:
+                self.system.bench(failure.job, now)
+            else:
+                self._paused_until = now.steady + _PAUSE_AFTER_FAILURE
+
+    def _attempt(self, inputs: list[_Input], now: Now, *, place: bool) -> Exception | None:
+        system = self.system
+        try:
+            plan = self._decide(inputs, now, place)
+            if plan.writes:
+                self._journal.commit(plan.writes)
+        except JournalUnusable:
+            raise
+        except Exception as failure:
+            system.roll_back(failure.address if isinstance(failure, Crash) else None, now)
+            return failure
+        system.committed()
+        for publish in plan.messages:
+            self._publish(publish.to, publish.message)
+        for reboot in plan.reboots:
+            self._run_reboot(reboot)
+        log_events(plan.writes)
+        return None
+
+    def _decide(self, inputs: list[_Input], now: Now, place: bool) -> _Plan:
+        plan, system = _Plan(), self.system
+        steps = []
+        for each in inputs:
+            steps.append((each.letter, system.deliver(each.to, each.message, now)))
+            if isinstance(each.message, Heartbeat):  # its answer must be ahead of new launches
+                steps.append((None, system.deliver(each.to, Flush(), now)))
+        if place:
+            steps.append((None, system.place(now)))
+        steps.append((None, system.flush(now)))
+        for letter, effects in steps:
+            for effect in effects:
+                if isinstance(effect, Publish):
+                    plan.messages.append(effect)
+                elif isinstance(effect, RunReboot):
+                    plan.reboots.append(effect)
+                elif isinstance(effect, Respond):
+                    assert letter is not None
+                    if isinstance(effect.reply, Done):
+                        plan.writes.append(SaveReply(letter.user, effect.reply, now.wall))
+                    if letter.reply_to:
+                        plan.messages.append(Publish(letter.reply_to, effect.reply))
+                elif not isinstance(effect, Tell):
+                    plan.writes.append(effect)
+        return plan
+
+    def _give_up(self, failed: _Input, failure: Exception) -> None:
+        log.error("%s", failure, exc_info=_traceback(failure))
+        letter = failed.letter
+        if letter is None:
+            return
+        if isinstance(failure, NotStored):
+            # A worker's report is dropped too. It comes again when its next heartbeat is answered.
+            self._refuse(letter, "not_stored", f"{failure}. Nothing was recorded; free some space")
+        else:
+            letter.failure = f"it tripped a bug: {failure.__cause__ or failure!r}"
+            self._refuse(letter, "internal", "it tripped a bug in the scheduler; see its log")
+
+    def _answer_repeat(self, letter: Letter) -> bool:
+        request = letter.message
+        assert isinstance(request, Request)
+        if isinstance(request, Submit):
+            job = self._journal.job_with_key(*letter.key)
+            repeated = request.job.key is not None
+            reply = job and codec.encode(Submitted(id=request.id, job=job, repeated=repeated))
+        else:
+            reply = self._journal.reply(letter.user, request.id)
+        if reply and letter.reply_to:
+            self._outlet.publish(letter.reply_to, reply)
+        return bool(reply)
+
+    def _answer_query(self, letter: Letter, *, only_if_done: bool = False) -> bool:
+        query = letter.message
+        assert isinstance(query, Query)
+        if letter.reply_to is None:
+            return True
+        try:
+            if isinstance(query, Ping):
+                pong = Pong(
+                    id=query.id,
+                    cluster=self.system.scheduler.record.id,
+                    pid=self._identity.pid,
+                    user=letter.user,
+                    admin=self._caller(letter).admin,
+                    dead_letters=self.dead_letters,
+                )
+                answer = Publish(letter.reply_to, pong)
+            else:
+                answer = self._queries.answer(query, self._caller(letter), letter.reply_to)
+        except Refuse as refusal:
+            answer = Publish(letter.reply_to, refusal.reply(query.id))
+        except JournalUnusable:
+            raise
+        except Exception as error:
+            log.exception("a '%s' query tripped a bug", query.type)
+            letter.failure = f"it tripped a bug: {error!r}"
+            self._refuse(letter, "internal", "it tripped a bug in the scheduler; see its log")
+            return True
+        if (
+            only_if_done
+            and isinstance(answer.message, ProgressReply)
+            and not answer.message.progress.done
+        ):
+            return False
+        self._publish(answer.to, answer.message)
+        return True
+
+    def _answer_waiting(self, now: Now, fresh: Collection[Letter] = ()) -> None:
+        """Replies to a `wait` when its time is up, or as soon as its job has ended."""
+        still = []
+        for letter, until in self._waiting:
+            assert isinstance(letter.message, GetProgress)
+            due, job = now.steady >= until, letter.message.of.job
+            worth_a_look = due or self.system.live_job(job) is None or letter in fresh
+            if not (worth_a_look and self._answer_query(letter, only_if_done=not due)):
+                still.append((letter, until))
+        self._waiting = still
+
+    def _refuse(self, letter: Letter, code: str, reason: str) -> None:
+        if isinstance(letter.message, Request) and letter.reply_to:
+            self._publish(letter.reply_to, Refused(id=letter.message.id, code=code, reason=reason))
+
+    def _publish(self, to: Address, message: Message) -> None:
+        if isinstance(message, Launch):
+            message = message.model_copy(update={"env": self._environment(message.job)})
+        self._outlet.publish(to, codec.encode(message))
+
+    def _dead_letter(self, delivery: Delivery, reason: str) -> None:
+        self.dead_letters += 1
+        origin = f"{delivery.user} to {delivery.address}"
+        log.warning("dead-lettered a message from %s: %s", printable(origin), printable(reason))
+        self._outlet.dead_letter(delivery, reason)
+
+
+def _traceback(failure: Exception) -> Exception | None:
+    return None if isinstance(failure, NotStored) else failure

@@ -1,0 +1,87 @@
+"""Opens a delivery to the scheduler: who sent it, what it says, and where a reply may go."""
+
+import contextlib
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from broker.protocol import addresses, codec, limits
+from broker.protocol.addresses import Address
+from broker.protocol.ids import check_node_name
+from broker.protocol.node_messages import Heartbeat, Probe, Report
+from broker.protocol.requests import AnyRequest, Refused, Request, Submit, Update
+from broker.protocol.units import format_size
+from broker.transport import Delivery
+
+# The address says who may be speaking, so a client cannot pass off a request as a report.
+_EXPECTED = {
+    "scheduler": AnyRequest,
+    "job": AnyRequest,
+    "node": Report,
+    "heartbeat": Heartbeat,
+    "probe": Probe,
+}
+
+
+@dataclass(eq=False, slots=True)
+class Letter:
+    delivery: Delivery
+    user: str
+    message: AnyRequest | Report | Heartbeat | Probe
+    failure: str | None = None  # set if it turns out to belong with the dead letters
+
+    @property
+    def node(self) -> str:
+        return addresses.split(self.delivery.address)[1]
+
+    @property
+    def reply_to(self) -> Address | None:
+        token = self.message.reply_to if isinstance(self.message, Request) else None
+        return addresses.client(self.user, token) if token else None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What makes two requests the same one."""
+        assert isinstance(self.message, Request)
+        chosen = self.message.job.key if isinstance(self.message, Submit) else None
+        return self.user, chosen or self.message.id
+
+
+class Rejected(Exception):
+    def __init__(self, reason: str, reply: tuple[Address, Refused] | None = None) -> None:
+        super().__init__(reason)
+        self.reply = reply
+
+
+def open_letter(delivery: Delivery) -> Letter:
+    kind, name = addresses.split(delivery.address)
+    if not isinstance(delivery.user, str) or not delivery.user:
+        raise Rejected("the message has no user_id property")
+    if kind not in _EXPECTED:
+        raise Rejected("no actor has that address")
+    try:
+        if kind in ("node", "heartbeat"):
+            check_node_name(name)
+        message = codec.decode(delivery.body, _EXPECTED[kind])
+        if isinstance(message, Submit | Update) and len(delivery.body) > limits.JOB_BYTES:
+            raise codec.BadMessage(
+                f"the job's commands and environment take {format_size(len(delivery.body))}, "
+                f"and the limit is {format_size(limits.JOB_BYTES)}",
+                {"id": message.id, "reply_to": message.reply_to},
+            )
+    except ValueError as error:
+        raise Rejected(str(error)) from None
+    except codec.BadMessage as error:
+        raise Rejected(str(error), _refusal(delivery.user, error)) from None
+    return Letter(delivery, delivery.user, message)
+
+
+def _refusal(user: str, error: codec.BadMessage) -> tuple[Address, Refused] | None:
+    """Tells the sender what was wrong, if that much of its message can be read."""
+    with contextlib.suppress(ValidationError):
+        fields = {name: error.fields.get(name) for name in ("id", "reply_to")}
+        request = Request.model_validate(fields | {"type": ""})
+        if request.reply_to:
+            refused = Refused(id=request.id, code="invalid", reason=str(error))
+            return addresses.client(user, request.reply_to), refused
+    return None

@@ -1,0 +1,297 @@
+"""Answers questions about jobs, nodes, history and output, from what has been committed."""
+
+from actors.effects import Publish
+from actors.host.system import ActorSystem
+from actors.host.task_views import TaskViews
+from actors.job.selecting import select
+from actors.journal.interface import Journal, StoredEvent
+from actors.messages import Caller
+from actors.node.state import Node
+from actors.records import AttemptRecord, DrainKind, EventRecord, JobRecord
+from broker.protocol import addresses, limits
+from broker.protocol import requests as rq
+from broker.protocol.addresses import Address
+from broker.protocol.attempts import Result, Stream
+from broker.protocol.ids import HOOK_STEPS, JobId, Selector, task_id
+from broker.protocol.node_messages import OutputPart, SendOutput
+from broker.protocol.requests import Refuse
+from broker.protocol.states import NodeState, State
+from broker.protocol.views import (
+    AttemptInfo,
+    Event,
+    HookInfo,
+    JobDetails,
+    JobInfo,
+    NodeInfo,
+    Progress,
+    when,
+)
+
+_JOBS_PER_PAGE = 250
+
+
+class Queries:
+    def __init__(self, journal: Journal, system: ActorSystem) -> None:
+        self._journal = journal
+        self._system = system
+        self._tasks = TaskViews(journal, system)
+
+    def answer(self, query: rq.Query, caller: Caller, client: Address) -> Publish:
+        reply: rq.Reply
+        match query:
+            case rq.ListJobs():
+                records = self._journal.jobs(query, _JOBS_PER_PAGE)
+                after = records[-1].id if len(records) == _JOBS_PER_PAGE else None
+                reply = rq.JobPage(
+                    id=query.id, jobs=tuple(map(self._job_info, records)), next=after
+                )
+            case rq.GetJob():
+                reply = rq.JobReply(id=query.id, job=self._job_details(query.job, caller))
+            case rq.ListTasks():
+                job = self._job(query.of.job)
+                reply = self._tasks.page(job, query, _may_read(job, caller))
+            case rq.GetProgress():
+                reply = rq.ProgressReply(id=query.id, progress=self._progress(query.of))
+            case rq.ListNodes():
+                reply = self._nodes(query)
+            case rq.GetHistory():
+                reply = self._history(query)
+            case rq.FindOutput():
+                reply = self._find_output(query, caller)
+            case rq.ReadOutput():
+                return self._read_output(query, caller, client)
+            case _:
+                raise NotImplementedError(query.type)
+        return Publish(client, reply)
+
+    def _job(self, job: JobId) -> JobRecord:
+        if record := self._journal.job(job):
+            return record
+        if 0 < job <= self._system.scheduler.record.last_job:
+            raise Refuse("not_found", f"job {job} ended long ago, and its history has been purged")
+        raise Refuse("not_found", f"there is no job {job}")
+
+    def _job_info(self, job: JobRecord) -> JobInfo:
+        waiting, hold = self._tasks.of_job(job)
+        return JobInfo(
+            id=job.id,
+            name=job.name,
+            owner=job.owner,
+            state=job.state,
+            counts=job.counts,
+            waiting=waiting,
+            hold=hold,
+            stop=job.stop,
+            key=job.key,
+            submitted=when(job.submitted),
+            started=when(job.started) if job.started else None,
+            ended=when(job.ended) if job.ended else None,
+        )
+
+    def _job_details(self, job_id: JobId, caller: Caller) -> JobDetails:
+        job = self._job(job_id)
+        hooks = tuple(
+            HookInfo(
+                id=task_id(job.id, run.step, run.index),
+                hook=run.step,
+                node=run.node,
+                state=run.state,
+                message=run.message,
+            )
+            for run in job.hooks
+        )
+        details = JobDetails(**dict(self._job_info(job)), steps=(), hooks=hooks)
+        if not _may_read(job, caller):
+            return details
+        spec = self._journal.spec(job.id)
+        asked = {name: getattr(spec, name) for name in ("steps", "node_setup", "node_cleanup")}
+        return details.model_copy(update=asked)
+
+    def _progress(self, selector: Selector) -> Progress:
+        job = self._job_info(record := self._job(selector.job))
+        if selector.is_job:
+            return Progress(
+                id=str(selector), state=job.state, counts=job.counts, done=job.state.ended, job=job
+            )
+        counts = self._tasks.count(record, selector)
+        by_weight = [
+            State.RUNNING,
+            State.STOPPING,
+            State.QUEUED,
+            State.HELD,
+            State.FAILED,
+            State.CANCELED,
+        ]
+        state = next((state for state in by_weight if counts[state]), State.FINISHED)
+        done = state.ended or job.state.ended
+        return Progress(id=str(selector), state=state, counts=counts, done=done, job=job)
+
+    def _nodes(self, query: rq.ListNodes) -> rq.NodeList:
+        if query.node is None:
+            nodes = [node for node in self._system.nodes() if not node.record.removed]
+            return rq.NodeList(id=query.id, nodes=tuple(map(_node_info, nodes)))
+        node = self._system.node(query.node)
+        if node is None or node.record.removed:
+            raise Refuse("not_found", f"there is no node {query.node}")
+        attempts = [p.attempt for p in node.live() if p.attempt.step not in HOOK_STEPS]
+        tasks = [
+            task
+            for attempt in attempts[: limits.PAGE_ROWS]
+            if (job := self._journal.job(attempt.job))
+            for task in self._tasks.page(
+                job, rq.ListTasks(id=query.id, of=Selector.parse(attempt.task)), False
+            ).tasks
+        ]
+        return rq.NodeList(id=query.id, nodes=(_node_info(node),), tasks=tuple(tasks))
+
+    def _history(self, query: rq.GetHistory) -> rq.EventPage:
+        limit, selector = query.last or limits.PAGE_ROWS, query.of
+        if selector is None:
+            assert query.node is not None
+            if self._system.node(query.node) is None:
+                raise Refuse("not_found", f"there is no node {query.node}")
+            stored = self._journal.node_events(query.node, query.after, limit, bool(query.last))
+        else:
+            self._job(selector.job)
+            if selector.step not in HOOK_STEPS:
+                select(self._journal.spec(selector.job), selector)
+            stored = self._journal.job_events(selector.job, query.after, limit)
+        events, size = [], 0
+        after = stored[-1].seq if len(stored) == limit and not query.last else None
+        for each in stored:
+            if subject := _subject_for(each.event, selector):
+                events.append(_event(each, subject))
+                size += len(subject) + len(each.event.message or "")
+                if size > limits.MESSAGE_BYTES // 8:
+                    after = each.seq
+                    break
+        return rq.EventPage(id=query.id, events=tuple(events), next=after)
+
+    def _attempts(self, selector: Selector, caller: Caller) -> tuple[list[AttemptRecord], bool]:
+        """One task's attempts so far, and whether it may get another."""
+        job = self._job(selector.job)
+        if not _may_read(job, caller):
+            raise Refuse("forbidden", f"job {job.id} and its output belong to {job.owner}")
+        if selector.step in HOOK_STEPS:
+            runs = [r for r in job.hooks if r.step == selector.step]
+            runs = [r for r in runs if selector.indices is None or r.index in selector.indices]
+            if len(runs) != 1:
+                raise Refuse("not_found", f"{selector} is not one run; see `hopq show {job.id}`")
+            step, index, more = runs[0].step, runs[0].index, runs[0].state == "running"
+        else:
+            chosen = select(self._journal.spec(job.id), selector)
+            spec, spans = chosen[0]
+            step, index = spec.name, spec.indices.at(spans[0].start)
+            if len(chosen) > 1 or sum(map(len, spans)) > 1:
+                example = spec.task_id(job.id, index)
+                raise Refuse(
+                    "invalid", f"{selector} has several tasks; name one, such as {example}"
+                )
+            _, status = next(iter(self._journal.runs(job.id, step, spans[0].start)))
+            more = not status.state.ended and not job.state.ended
+        return self._journal.attempts(job.id, step, index, index), more
+
+    def _find_output(self, query: rq.FindOutput, caller: Caller) -> rq.OutputPlace:
+        records, more = self._attempts(query.of, caller)
+        wanted = [r for r in records if query.attempt is None or r.attempt.number >= query.attempt]
+        if not wanted:
+            return rq.OutputPlace(id=query.id, attempt=None, more=more)
+        record = wanted[0 if query.attempt is not None else -1]
+        node, facts = self._system.node(record.node), record.facts
+        ended = isinstance(facts, Result)
+        nothing = Stream(size=0 if ended and not getattr(facts, "error", None) else None)
+        info = AttemptInfo(
+            task=facts.task,
+            attempt=facts.attempt,
+            node=record.node,
+            node_state=node.record.state if node else NodeState.DOWN,
+            ended=ended,
+            stdout=facts.stdout or nothing,
+            stderr=facts.stderr or nothing,
+        )
+        return rq.OutputPlace(id=query.id, attempt=info, more=more or record is not records[-1])
+
+    def _read_output(self, query: rq.ReadOutput, caller: Caller, client: Address) -> Publish:
+        records, _ = self._attempts(query.of, caller)
+        record = next((r for r in records if r.attempt.number == query.attempt), None)
+        if record is None:
+            raise Refuse("not_found", f"{query.of} has no attempt {query.attempt}")
+        node = self._system.node(record.node)
+        if node is None or node.record.state is not NodeState.UP:
+            raise Refuse("node_away", f"{record.node} is {node.record.state if node else 'gone'}")
+        parts = {
+            name: OutputPart(stream=getattr(record.facts, name) or Stream(), offset=offset)
+            for name, offset in query.offsets.items()
+        }
+        order = SendOutput(
+            client=client,
+            request=query.id,
+            job=record.attempt.job,
+            task=record.attempt.task,
+            attempt=query.attempt,
+            parts=parts,
+            wait=query.wait,
+        )
+        return Publish(addresses.worker(record.node), order)
+
+
+def _may_read(job: JobRecord, caller: Caller) -> bool:
+    return caller.admin or caller.user == job.owner
+
+
+def _node_info(node: Node) -> NodeInfo:
+    record, drain, capacity, live = node.record, node.record.drain, node.capacity(), node.live()
+    running = [p for p in live if p.start and not p.abandoned]
+    return NodeInfo(
+        name=record.name,
+        state=record.state,
+        drained=drain is not None,
+        note=drain.note if drain else None,
+        drained_by=drain.by if drain else None,
+        drained_at=when(drain.at) if drain else None,
+        rebooting=drain is not None and drain.kind is DrainKind.REBOOT,
+        cpus=record.offer.cpus,
+        # A backlog is not allocated: the worker starts it only as room comes free.
+        cpus_allocated=min(capacity.used_cpus, record.offer.cpus),
+        memory=record.offer.memory,
+        memory_allocated=min(capacity.used_memory, record.offer.memory),
+        running=sum(p.attempt.step not in HOOK_STEPS for p in running),
+        placed=len(live),
+        labels=record.offer.labels,
+        pid=record.pid if record.checked else None,
+    )
+
+
+def _subject_for(event: EventRecord, selector: Selector | None) -> str | None:
+    """The id under which `event` belongs in the history of `selector`, if it does."""
+    if selector is None or selector.is_job:
+        return event.subject
+    if event.step is None:  # of the job's own events, those that someone brought about
+        return event.subject if event.by else None
+    if event.step != selector.step:
+        return None
+    if selector.indices is None:
+        return event.subject
+    assert event.first is not None and event.last is not None
+    wanted = selector.indices
+    if wanted.position(event.first) == wanted.position(event.last + 1):
+        return None
+    members = Selector.parse(event.subject).indices
+    if len(wanted) > 1 or members is None:
+        return event.subject
+    return str(selector) if wanted.at(0) in members else None
+
+
+def _event(stored: StoredEvent, subject: str) -> Event:
+    event = stored.event
+    return Event(
+        seq=stored.seq,
+        at=when(event.at),
+        kind=event.kind,
+        subject=subject,
+        attempt=event.attempt,
+        node=event.node,
+        by=event.by,
+        cause=event.cause,
+        message=event.message,
+    )

@@ -1,0 +1,144 @@
+"""The actors in memory: finds or loads them, passes their messages on, and rebuilds them."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from actors.effects import Actor, Effect, Tell
+from actors.job.actor import JobActor
+from actors.job.state import Job
+from actors.journal.interface import Journal, JournalUnusable
+from actors.messages import Announce, Demand, Flush, Now, Place, Withdraw
+from actors.node.actor import NodeActor
+from actors.node.state import Node
+from actors.scheduler.actor import SchedulerActor
+from actors.settings import RebootPlan, SchedulerSettings
+from broker.protocol import addresses
+from broker.protocol.addresses import Address
+from broker.protocol.ids import JobId
+
+_BENCH_SECONDS = 10
+
+
+class Crash(Exception):
+    """An actor raised. `job` is the job, if any, whose messages led there."""
+
+    def __init__(self, address: Address, job: Address | None) -> None:
+        super().__init__(f"a bug in the actor {address}")
+        self.address = address
+        self.job = job
+
+
+class ActorSystem:
+    def __init__(
+        self, journal: Journal, settings: SchedulerSettings, reboot: RebootPlan, now: Now
+    ) -> None:
+        self._journal = journal
+        self._settings = settings
+        self._reboot = reboot
+        self.scheduler = SchedulerActor(journal.cluster(), settings)
+        self._jobs: dict[Address, JobActor] = {}
+        self._nodes: dict[Address, NodeActor] = {}
+        self._touched: dict[Address, None] = {}  # since the last commit, in order
+        self._benched: dict[Address, float] = {}
+        everyone = [
+            *map(addresses.node, journal.node_names()),
+            *map(addresses.job, journal.live_jobs()),
+        ]
+        self._announce(everyone, now)
+
+    def nodes(self) -> Iterator[Node]:
+        return (actor.node for actor in self._nodes.values() if actor.node)
+
+    def node(self, name: str) -> Node | None:
+        actor = self._nodes.get(addresses.node(name))
+        return actor.node if actor else None
+
+    def live_job(self, job: JobId) -> JobActor | None:
+        return self._jobs.get(addresses.job(job))
+
+    def deliver(self, address: Address, message: object, now: Now) -> list[Effect]:
+        """Handles a message and all that it sets off. Returns the effects that leave the actors."""
+        effects: list[Effect] = []
+        queue: deque[tuple[Address, object, Address | None]] = deque([(address, message, None)])
+        self._touched[address] = None
+        while queue:
+            address, message, job = queue.popleft()
+            if address.startswith("job."):
+                job = address
+            if isinstance(message, Demand) and job in self._benched:
+                continue
+            try:
+                produced = self._actor(address).handle(message, now)
+            except JournalUnusable:
+                raise
+            except Exception as error:
+                raise Crash(address, job) from error
+            for effect in produced:
+                if isinstance(effect, Tell):
+                    queue.append((effect.to, effect.message, job))
+                    self._touched[effect.to] = None
+                else:
+                    effects.append(effect)
+        return effects
+
+    def place(self, now: Now) -> list[Effect]:
+        for address in [each for each, until in self._benched.items() if until < now.steady]:
+            del self._benched[address]
+            self.deliver(address, Announce(), now)
+        return self.deliver(addresses.SCHEDULER, Place(), now) if self.scheduler.needs_pass else []
+
+    def flush(self, now: Now) -> list[Effect]:
+        return [e for address in list(self._touched) for e in self.deliver(address, Flush(), now)]
+
+    def committed(self) -> None:
+        for address in self._touched:
+            for actors in (self._jobs, self._nodes):
+                if address in actors and actors[address].idle:
+                    del actors[address]
+        self._touched.clear()
+
+    def roll_back(self, crashed: Address | None, now: Now) -> None:
+        """Drops every change since the last commit, by rebuilding whoever may have made one."""
+        touched = [address for address in self._touched if address != addresses.SCHEDULER]
+        for address in touched:
+            self._jobs.pop(address, None)
+            self._nodes.pop(address, None)
+        if crashed == addresses.SCHEDULER:
+            self.scheduler = SchedulerActor(self._journal.cluster(), self._settings)
+            touched += [*self._nodes, *self._jobs]
+        else:
+            self.scheduler.record = self._journal.cluster()
+        self._announce(touched, now)
+
+    def bench(self, job: Address, now: Now) -> None:
+        """Keeps a job whose placement trips a bug out of the next passes, so the rest go on."""
+        self._benched[job] = now.steady + _BENCH_SECONDS
+        self.deliver(addresses.SCHEDULER, Withdraw(job=JobId(int(addresses.split(job)[1]))), now)
+
+    def _announce(self, everyone: list[Address], now: Now) -> None:
+        for address in everyone:
+            self.deliver(address, Announce(), now)
+        self.committed()
+
+    def _actor(self, address: Address) -> Actor:
+        if actor := self._jobs.get(address) or self._nodes.get(address):
+            return actor
+        kind, name = addresses.split(address)
+        if kind == "job":
+            self._jobs[address] = self._load_job(JobId(int(name)))
+            return self._jobs[address]
+        if kind == "node":
+            stored = self._journal.node(name)
+            node = Node(*stored) if stored else None
+            cluster = self.scheduler.record
+            self._nodes[address] = NodeActor(name, cluster, self._settings, self._reboot, node)
+            return self._nodes[address]
+        return self.scheduler
+
+    def _load_job(self, job_id: JobId) -> JobActor:
+        cluster, job = self.scheduler.record.id, None
+        if record := self._journal.job(job_id):
+            spec = self._journal.spec(job_id)
+            runs = {step.name: self._journal.runs(job_id, step.name) for step in spec.steps}
+            job = Job(cluster, record, spec, runs)
+        return JobActor(job_id, cluster, self._settings, job)

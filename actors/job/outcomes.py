@@ -1,0 +1,195 @@
+"""What the news from a node does to a step's tasks."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from actors.job.chronicle import Fact
+from actors.job.step import Step
+from actors.messages import SYSTEM, Loss
+from actors.records import Attempt, Status
+from actors.settings import SchedulerSettings
+from broker.protocol.attempts import Result
+from broker.protocol.states import Cause, Change, HoldKind, State
+from broker.protocol.units import format_signal
+from broker.protocol.views import Hold
+
+_STOPPED = {
+    "killed": "it was killed",
+    "unkillable": "a process of it could not be killed",
+}
+
+
+def describe(result: Result) -> str | None:
+    """How an attempt ended, in a few words, if not well."""
+    if result.error:
+        return result.error
+    if result.cause is Cause.TIME_LIMIT:
+        return "it reached its time limit"
+    if result.signal:
+        return f"ended by {format_signal(result.signal)}"
+    return f"exit code {result.exit_code}" if result.exit_code else None
+
+
+def started(step: Step, node: str, attempt: Attempt) -> None:
+    def change(span: range, status: Status) -> Status:
+        if status.abandoned:
+            return status
+        why = Fact("task.started", attempt.number, node)
+        if status.state is State.STOPPING:  # the launch was ahead of the request to stop
+            step.note(span, why)
+            return status
+        return step.moved(span, status, Change.STARTED, why, cause=None, hold=None)
+
+    step.table.rewrite(step.span_of(attempt), change)
+    step.record.launched = True
+    step.record.barred.pop(node, None)
+    step.experience.launched_on.add(node)
+
+
+def ended(
+    step: Step,
+    node: str,
+    attempt: Attempt,
+    result: Result,
+    settings: SchedulerSettings,
+    at: datetime,
+) -> None:
+    def change(span: range, status: Status) -> Status:
+        if status.abandoned:
+            return replace(status, node=None, abandoned=False)
+        if status.stop:
+            if outcome := _STOPPED.get(result.stopped or ""):
+                step.note(span, Fact("task.killed", attempt.number, node, message=outcome))
+            ran = result.cause is not Cause.LAUNCH_FAILED
+            return step.stopped(span, status, ran, node=None)
+        if result.cause is Cause.LAUNCH_FAILED:
+            return _launch_failed(step, span, status, result, settings, at)
+        if result.cause is Cause.NODE_LOST:
+            return _lost(step, span, status, result.error or "it was lost", True, settings, at)
+        step.experience.ran(node, result.run_time, result.cause is None)
+        why = Fact("", attempt.number, node, cause=result.cause, message=describe(result))
+        if result.cause:
+            return step.moved(
+                span, status, Change.FAILED, why, node=None, cause=result.cause, failed_on=node
+            )
+        return step.moved(span, status, Change.FINISHED, why, node=None, failed_on=None)
+
+    step.table.rewrite(step.span_of(attempt), change)
+
+
+def returned(step: Step, node: str, attempt: Attempt) -> None:
+    """The worker's word is that it never started, so its number is free to be used again."""
+
+    def change(span: range, status: Status) -> Status:
+        status = replace(status, node=None, attempt=attempt.number - 1)
+        if status.abandoned:
+            return replace(status, abandoned=False)
+        return step.stopped(span, status, ran=False) if status.stop else status
+
+    step.table.rewrite(step.span_of(attempt), change)
+    step.experience.flowing.discard(node)
+
+
+def lost(step: Step, node: str, loss: Loss, settings: SchedulerSettings, at: datetime) -> None:
+    def change(span: range, status: Status) -> Status:
+        if status.abandoned:
+            return replace(status, node=None, abandoned=False)
+        if status.stop:
+            return step.stopped(
+                span, status, _may_have_run(step, loss.start is not None), node=None
+            )
+        return _lost(step, span, status, loss.why, loss.start is not None, settings, at)
+
+    step.table.rewrite(step.span_of(loss.attempt), change)
+    step.experience.flowing.discard(node)
+
+
+def abandoned(step: Step, attempt: Attempt, has_started: bool) -> None:
+    """A forced task ends now. It keeps its node, so it cannot run again while it may be alive."""
+
+    def change(span: range, status: Status) -> Status:
+        if status.abandoned:
+            return status
+        return step.stopped(span, status, _may_have_run(step, has_started), abandoned=True)
+
+    step.table.rewrite(step.span_of(attempt), change)
+
+
+def reclaim(step: Step, node: str, attempt: Attempt) -> bool:
+    """Takes a lost attempt back, unless someone stopped its task or a replacement is out."""
+
+    def change(span: range, status: Status) -> Status:
+        waits = status.state in (State.QUEUED, State.HELD) and status.node is None
+        if not waits or (status.attempt, status.cause) != (attempt.number, Cause.NODE_LOST):
+            return status
+        step.note(span, Fact("task.resumed", attempt.number, node, message="its node came back"))
+        losses = max(status.losses - 1, 0)
+        return replace(status, node=node, cause=None, failed_on=None, losses=losses)
+
+    if step.job.stop or not step.throttle_room:
+        return False
+    return bool(step.table.rewrite(step.span_of(attempt), change))
+
+
+def hold_the_rest(step: Step, node: str, why: str, at: datetime) -> None:
+    """Holds the tasks that are waiting for a node, when none of them could launch anywhere."""
+    hold = _system_hold(Cause.LAUNCH_FAILED, node, why, at)
+
+    def change(span: range, status: Status) -> Status:
+        ready = status.state is State.QUEUED and status.node is None
+        return step.held(span, status, hold) if ready else status
+
+    step.table.rewrite(step.everything, change)
+
+
+def _may_have_run(step: Step, has_started: bool) -> bool:
+    # A task that must start at most once is never put back as though it had not.
+    return has_started or bool(step.spec.no_rerun)
+
+
+def _launch_failed(
+    step: Step,
+    span: range,
+    status: Status,
+    result: Result,
+    settings: SchedulerSettings,
+    at: datetime,
+) -> Status:
+    node, error = status.node, result.error or "it could not be started"
+    assert node is not None
+    if not result.node_fault and node not in step.experience.launched_on:
+        step.record.barred[node] = error  # the job's own fault, or a mount that is missing there
+    if status.state is State.HELD:  # someone held it meanwhile, and theirs is not to be replaced
+        step.note(span, Fact("task.launch_failed", status.attempt, node, message=error))
+        return replace(status, node=None, failed_on=node)
+    hold = _system_hold(Cause.LAUNCH_FAILED, node, error, at)
+    status = step.held(span, status, hold, node=None, cause=Cause.LAUNCH_FAILED, failed_on=node)
+    used, allowed = status.auto_releases, settings.launch.auto_release
+    if not result.node_fault or used >= allowed:
+        return status
+    why = Fact("", status.attempt, by=SYSTEM, message=f"auto_release, {used + 1} of {allowed}")
+    return step.moved(span, status, Change.RELEASED, why, hold=None, auto_releases=used + 1)
+
+
+def _lost(
+    step: Step,
+    span: range,
+    status: Status,
+    reason: str,
+    has_started: bool,
+    settings: SchedulerSettings,
+    at: datetime,
+) -> Status:
+    node, losses = status.node, status.losses + has_started
+    fields = {"node": None, "cause": Cause.NODE_LOST, "failed_on": node, "losses": losses}
+    why = Fact("", status.attempt, node, cause=Cause.NODE_LOST, message=reason)
+    if step.spec.no_rerun:
+        return step.moved(span, status, Change.FAILED, why, **fields)
+    if has_started and losses > settings.liveness.max_losses and not step.job.hold:
+        message = f"{reason}; it has been lost {losses} times, and may be what brings nodes down"
+        return step.held(span, status, _system_hold(Cause.NODE_LOST, node, message, at), **fields)
+    return step.back_in_line(span, status, why, **fields)
+
+
+def _system_hold(cause: Cause, node: str | None, message: str, at: datetime) -> Hold:
+    return Hold(kind=HoldKind.SYSTEM, cause=cause, by=SYSTEM, at=at, node=node, message=message)

@@ -1,0 +1,134 @@
+"""One step's tasks: the moves that every change goes through, and their demand for nodes."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from actors.job.chronicle import Chronicle, Fact
+from actors.job.experience import Experience
+from actors.job.task_table import TaskTable
+from actors.messages import Demand, Needs
+from actors.records import Attempt, JobRecord, Status, StepRecord
+from broker.protocol.specs import StepSpec
+from broker.protocol.states import TASK_MOVES, Cause, Change, State, StopKind, move
+from broker.protocol.views import Hold
+
+
+def needs_of(spec: StepSpec) -> Needs:
+    return Needs(
+        spec.cpus or 0,
+        spec.memory or 0,
+        tuple(sorted((spec.label or {}).items())),
+        spec.on_node or (),
+        spec.not_on_node or (),
+    )
+
+
+class Step:
+    def __init__(
+        self,
+        job: JobRecord,
+        spec: StepSpec,
+        chronicle: Chronicle,
+        runs: Iterable[tuple[int, Status]] | None = None,
+    ) -> None:
+        self.job = job
+        self.spec = spec
+        self.table = TaskTable(len(spec.indices), runs)
+        self.record = job.steps.setdefault(spec.name, StepRecord())
+        self.record.counts = self.table.counts
+        self.experience = Experience()
+        self._chronicle = chronicle
+
+    @property
+    def everything(self) -> range:
+        return range(self.table.size)
+
+    @property
+    def throttle_room(self) -> int:
+        throttle = self.spec.array and self.spec.array.throttle
+        return max(throttle - len(self.table.placed), 0) if throttle else self.table.size
+
+    def span_of(self, attempt: Attempt) -> range:
+        position = self.spec.indices.position(attempt.array_index)
+        return range(position, position + 1)
+
+    def attempts(self, span: range, status: Status) -> Iterator[Attempt]:
+        for position in span:
+            index = self.spec.indices.at(position)
+            task = self.spec.task_id(self.job.id, index)
+            yield Attempt(self.job.id, self.spec.name, index, status.attempt, task)
+
+    def demand(self) -> Demand:
+        placed, experience = self.table.placed.values(), self.experience
+        depth = 0 if self.spec.no_rerun else experience.depth
+        return Demand(
+            self.job.id,
+            self.spec.name,
+            needs_of(self.spec),
+            count=0 if self.job.stop else min(self.table.ready, self.throttle_room),
+            barred=frozenset(self.record.barred),
+            avoided=experience.black_holes(s.node for s in placed if s.node and not s.abandoned),
+            shunned=frozenset(+self.table.ready_failed_on),
+            flowing=frozenset(experience.flowing if depth else ()),
+            depth=depth,
+        )
+
+    def take(self, node: str, count: int) -> list[tuple[Attempt, float | None]]:
+        """Makes new attempts on `node`. They read `queued` until they are known to have started."""
+        taken: list[tuple[Attempt, float | None]] = []
+
+        def place(span: range, status: Status) -> Status:
+            status = replace(status, attempt=status.attempt + 1, node=node)
+            taken.extend((attempt, status.time_limit) for attempt in self.attempts(span, status))
+            return status
+
+        for span in self.table.first_ready(min(count, self.throttle_room)):
+            self.table.rewrite(span, place)
+        return taken
+
+    def moved(
+        self, span: range, status: Status, change: Change, why: Fact | None = None, **fields: Any
+    ) -> Status:
+        """The status after `change`, which must be in the table of moves. Records the event."""
+        state = move(TASK_MOVES, status.state, change)
+        self.note(span, (why or Fact(""))._replace(kind=f"task.{change}"))
+        return replace(status, state=state, **fields)
+
+    def note(self, span: range, fact: Fact) -> None:
+        indexed = bool(self.spec.array) or not self.spec.name
+        self._chronicle.about_tasks(self.spec.name, indexed, self.spec.indices.indices(span), fact)
+
+    def held(self, span: range, status: Status, hold: Hold, **fields: Any) -> Status:
+        why = Fact(
+            "",
+            status.attempt if status.node and hold.cause else None,
+            hold.node,
+            hold.by,
+            hold.cause,
+            f"{hold.kind} hold" + (f": {hold.message}" if hold.message else ""),
+        )
+        return self.moved(span, status, Change.HELD, why, hold=hold, **fields)
+
+    def back_in_line(self, span: range, status: Status, why: Fact, **fields: Any) -> Status:
+        """To `queued`, or to `held` if the task or its job has a hold."""
+        if hold := status.hold or self.job.hold:
+            if status.state is State.HELD:
+                return replace(status, stop=None, **fields)
+            return self.held(span, status, hold, stop=None, **fields)
+        return self.moved(span, status, Change.QUEUED, why, stop=None, **fields)
+
+    def stopped(self, span: range, status: Status, ran: bool, **fields: Any) -> Status:
+        """The end that `status.stop` asked for. `ran` tells a running task from a queued one."""
+        stop = status.stop
+        assert stop is not None
+        why = Fact("", by=stop.by, message=stop.message)
+        if ran:
+            why = why._replace(attempt=status.attempt, node=status.node)
+        if stop.kind is StopKind.REQUEUE or (stop.whole_job and not ran):
+            return self.back_in_line(span, status, why, cause=None, **fields)
+        if stop.kind is StopKind.FINISH:
+            return self.moved(span, status, Change.FINISHED, why, cause=None, hold=None, **fields)
+        change = Change.FAILED if ran else Change.CANCELED
+        why = why._replace(cause=Cause.CANCELED)
+        return self.moved(span, status, change, why, cause=Cause.CANCELED, **fields)

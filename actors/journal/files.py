@@ -1,0 +1,122 @@
+"""Creates and opens a journal's folder, and refuses anything that is not whole."""
+
+import contextlib
+import os
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from actors.journal import schema
+from actors.journal.interface import JournalUnusable, NotStored
+from actors.journal.sqlite import SqliteJournal, damaged
+from actors.records import ClusterRecord
+
+DATABASE = "journal.sqlite"
+# The highest job id that was acknowledged. It shows when the database has been lost or cut back.
+_WITNESS = "last-job"
+_CHECK_SECONDS = 0.25
+
+
+def in_memory(cluster: str) -> SqliteJournal:
+    return _fill(sqlite3.connect(":memory:", isolation_level=None), ":memory:", cluster)
+
+
+@contextlib.contextmanager
+def open_journal(folder: Path) -> Iterator[SqliteJournal]:
+    """The caller holds the folder's lock. A large journal is checked only in part: see `verify`."""
+    path, witness = folder / DATABASE, folder / _WITNESS
+    with contextlib.ExitStack() as stack:
+        try:
+            if not path.exists():
+                if witness.exists():
+                    raise damaged(str(path), "the file is missing")
+                _create(path)
+            db = sqlite3.connect(path, isolation_level=None)
+            stack.callback(db.close)
+            _check_version(db, path)
+            _check_pages(db, path, time.monotonic() + _CHECK_SECONDS)
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            schema.migrate(db)
+            marker = os.open(witness, os.O_RDWR | os.O_CREAT, 0o600)
+            stack.callback(os.close, marker)
+        except (sqlite3.OperationalError, NotStored, OSError) as error:
+            raise JournalUnusable(f"the journal {path} cannot be opened: {error}") from error
+        except sqlite3.DatabaseError as error:
+            raise damaged(str(path), str(error)) from error
+
+        def note_job(job: int) -> None:
+            with contextlib.suppress(OSError):  # a witness that lags proves less, nothing worse
+                os.lseek(marker, 0, os.SEEK_SET)
+                os.write(marker, b"%20d\n" % job)
+
+        journal = SqliteJournal(db, str(path), note_job)
+        seen, last = os.read(marker, 64).strip(), journal.cluster().last_job
+        if seen.isdigit() and int(seen) > last:
+            raise damaged(str(path), f"it ends at job {last}, but job {int(seen)} was acknowledged")
+        note_job(last)
+        yield journal
+
+
+def verify(folder: Path) -> None:
+    """Checks every page, on a connection of its own, so it can run beside the scheduler."""
+    path = folder / DATABASE
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        try:
+            _check_pages(db, path, None)
+        except sqlite3.OperationalError:
+            return  # it could not be read now, which says nothing about its pages
+        except sqlite3.DatabaseError as error:
+            raise damaged(str(path), str(error)) from error
+
+
+def _fill(db: sqlite3.Connection, name: str, cluster: str) -> SqliteJournal:
+    schema.migrate(db)
+    journal = SqliteJournal(db, name)
+    journal.commit([ClusterRecord(cluster)])
+    return journal
+
+
+def _create(path: Path) -> None:
+    """Builds it under another name, so that an empty file is always damage and never a start."""
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600)
+    _fill(sqlite3.connect(draft, isolation_level=None), str(path), secrets.token_hex(8)).close()
+    draft.rename(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _check_version(db: sqlite3.Connection, path: Path) -> None:
+    if path.stat().st_size == 0:
+        raise damaged(str(path), "the file is empty")
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if application != schema.APPLICATION_ID or version < 1:
+        raise damaged(str(path), "it is not a hopq journal")
+    if version > len(schema.MIGRATIONS):
+        raise JournalUnusable(
+            f"the journal {path} is from a newer hopq: it has format {version}, and this one "
+            f"reads up to {len(schema.MIGRATIONS)}. Upgrade hopq"
+        )
+
+
+def _check_pages(db: sqlite3.Connection, path: Path, deadline: float | None) -> None:
+    if deadline is not None:
+        db.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+    try:
+        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
+            raise
+        return
+    finally:
+        db.set_progress_handler(None, 0)
+    if verdict != "ok":
+        raise damaged(str(path), verdict.splitlines()[-1])

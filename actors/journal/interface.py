@@ -1,0 +1,71 @@
+"""What the host needs of a store. Everything that it reads has been committed."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from actors.effects import Write
+from actors.records import (
+    AttemptRecord,
+    ClusterRecord,
+    EventRecord,
+    JobRecord,
+    NodeRecord,
+    Placement,
+    Status,
+)
+from broker.protocol.ids import JobId
+from broker.protocol.requests import ListJobs
+from broker.protocol.specs import JobSpec
+
+
+class JournalUnusable(Exception):
+    """It is damaged, too new, or in use. The scheduler must not go on."""
+
+
+class NotStored(Exception):
+    """A commit failed, most likely on a full disk, and changed nothing."""
+
+
+class StoredEvent(NamedTuple):
+    seq: int
+    event: EventRecord
+
+
+class Journal(Protocol):
+    def commit(self, writes: Sequence[Write]) -> None:
+        """Stores all of them durably, or raises NotStored."""
+
+    def cluster(self) -> ClusterRecord: ...
+
+    def live_jobs(self) -> list[JobId]: ...
+
+    def job(self, job: JobId) -> JobRecord | None: ...
+
+    def jobs(self, query: ListJobs, limit: int) -> list[JobRecord]: ...
+
+    def job_with_key(self, owner: str, key: str) -> JobId | None: ...
+
+    def spec(self, job: JobId) -> JobSpec:
+        """Without its environment."""
+
+    def environment(self, job: JobId) -> dict[str, str] | None: ...
+
+    def runs(self, job: JobId, step: str, start: int = 0) -> Iterable[tuple[int, Status]]:
+        """In order, from the run that holds position `start`."""
+
+    def attempts(self, job: JobId, step: str, first: int, last: int) -> list[AttemptRecord]:
+        """Those of the indices `first` to `last` that are known to have started or failed to."""
+
+    def node_names(self) -> list[str]: ...
+
+    def node(self, name: str) -> tuple[NodeRecord, list[Placement]] | None: ...
+
+    def job_events(self, job: JobId, after: int, limit: int) -> list[StoredEvent]: ...
+
+    def node_events(self, node: str, after: int, limit: int, latest: bool) -> list[StoredEvent]: ...
+
+    def reply(self, user: str, request: str) -> bytes | None:
+        """What was answered to a request that changed something."""
+
+    def purge(self, ended_before: float, asked_before: float) -> bool:
+        """Deletes one small slice of old history, and says whether there may be more."""

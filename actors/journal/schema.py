@@ -1,0 +1,69 @@
+"""The journal's tables. Version N is what the first N migrations make. Never edit one."""
+
+import sqlite3
+
+APPLICATION_ID = 0x686F7071  # "hopq"
+
+MIGRATIONS = [
+    """
+    CREATE TABLE cluster (id INTEGER PRIMARY KEY CHECK (id = 1), record TEXT NOT NULL);
+
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        owner TEXT NOT NULL,
+        name TEXT NOT NULL,
+        key TEXT NOT NULL,
+        state TEXT NOT NULL,
+        ended REAL,
+        record TEXT NOT NULL
+    );
+    CREATE UNIQUE INDEX jobs_by_key ON jobs (key, owner);
+    CREATE INDEX jobs_by_end ON jobs (ended);
+    CREATE TABLE specs (job INTEGER PRIMARY KEY, spec TEXT NOT NULL);
+    CREATE TABLE environments (job INTEGER PRIMARY KEY, environment TEXT NOT NULL);
+
+    -- A row holds for its step's tasks from `start` up to the next row's.
+    CREATE TABLE runs (
+        job INTEGER, step TEXT, start INTEGER, status TEXT NOT NULL,
+        PRIMARY KEY (job, step, start)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE attempts (
+        job INTEGER, step TEXT, array_index INTEGER, number INTEGER,
+        node TEXT NOT NULL, over INTEGER NOT NULL, facts TEXT NOT NULL,
+        PRIMARY KEY (job, step, array_index, number)
+    ) WITHOUT ROWID;
+    CREATE TABLE job_nodes (job INTEGER, node TEXT, PRIMARY KEY (job, node)) WITHOUT ROWID;
+
+    CREATE TABLE nodes (name TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE placements (
+        node TEXT, seq INTEGER, placement TEXT NOT NULL, PRIMARY KEY (node, seq)
+    ) WITHOUT ROWID;
+
+    -- `about_node` is set for what belongs in a node's history.
+    CREATE TABLE events (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        at REAL NOT NULL, job INTEGER, about_node TEXT, event TEXT NOT NULL
+    );
+    CREATE INDEX events_by_job ON events (job);
+    CREATE INDEX events_by_node ON events (about_node) WHERE about_node IS NOT NULL;
+
+    CREATE TABLE replies (
+        user TEXT, request TEXT, at REAL NOT NULL, reply BLOB NOT NULL, PRIMARY KEY (user, request)
+    );
+    CREATE INDEX replies_by_age ON replies (at);
+
+    -- Jobs that are gone, whose rows are still being deleted a slice at a time.
+    CREATE TABLE purging (job INTEGER PRIMARY KEY);
+    """,
+]
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Brings `db` to the latest version, each step wholly or not at all."""
+    (found,) = db.execute("PRAGMA user_version").fetchone()
+    for version, script in enumerate(MIGRATIONS[found:], start=found + 1):
+        db.executescript(
+            f"BEGIN; {script}; PRAGMA user_version = {version}; "
+            f"PRAGMA application_id = {APPLICATION_ID}; COMMIT;"
+        )

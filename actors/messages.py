@@ -1,0 +1,235 @@
+"""What the scheduler, job and node actors say to each other: in memory, within one commit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from actors.records import Attempt
+from broker.protocol.attempts import Result, Start
+from broker.protocol.ids import JobId, Selector
+from broker.protocol.node_messages import Offer, StopOrder
+from broker.protocol.requests import JobAction, NodeAction, Submit
+from broker.protocol.specs import JobSpec, StepSpec
+from broker.protocol.states import NodeState
+from broker.protocol.views import Outcome
+
+SYSTEM = "hopq"  # who did it, when nobody asked
+
+StepKey = tuple[JobId, str]
+
+
+class Now(NamedTuple):
+    steady: float  # monotonic, though set by the wall clock when the scheduler starts
+    wall: float  # only ever displayed
+
+
+class Caller(NamedTuple):
+    user: str
+    admin: bool
+
+
+# From the host to any actor.
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    request: Submit | JobAction | NodeAction
+    caller: Caller
+
+
+@dataclass(frozen=True, slots=True)
+class Announce:
+    """Tell the scheduler actor your demand or capacity, which it does not store."""
+
+
+@dataclass(frozen=True, slots=True)
+class Flush:
+    """The batch is about to be committed: hand over what has changed."""
+
+
+# To the scheduler actor.
+
+
+class Needs(NamedTuple):
+    """What a task asks of a node. Tasks with equal needs queue together."""
+
+    cpus: int
+    memory: int
+    labels: tuple[tuple[str, str], ...] = ()
+    on_node: tuple[str, ...] = ()
+    not_on_node: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """How many of a step's tasks could start, and what its job has learnt about the nodes."""
+
+    job: JobId
+    step: str
+    needs: Needs
+    count: int
+    barred: frozenset[str] = frozenset()  # never: a launch or node_setup failed there
+    preparing: frozenset[str] = frozenset()  # not yet: node_setup is running
+    avoided: frozenset[str] = frozenset()  # only if no other node is open: they look broken
+    shunned: frozenset[str] = frozenset()  # after the others: a waiting task failed there
+    prepared: frozenset[str] = frozenset()  # before the others: node_setup has run
+    flowing: frozenset[str] = frozenset()  # short tasks are ending there, so keep a backlog
+    depth: int = 0  # of that backlog, in tasks for each one running
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    node: str
+    state: NodeState
+    closed: str | None  # why it takes no work
+    offer: Offer
+    used_cpus: int
+    used_memory: int
+    load: Mapping[StepKey, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Withdraw:
+    """Forget a job's demands or a node's capacity."""
+
+    job: JobId | None = None
+    node: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Match demand to capacity, if either has changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Acted:
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    """A job's tasks fail on this node and succeed on others. Passed on to the node's actor."""
+
+    node: str
+    job: JobId
+    owner: str
+    shared: bool = True  # the cluster has other users
+
+
+# To a job actor.
+
+
+@dataclass(frozen=True, slots=True)
+class Create:
+    spec: JobSpec
+    caller: Caller
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Act:
+    request: JobAction
+    selector: Selector
+    caller: Caller
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    step: str
+    node: str
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class NowhereLeft:
+    """Every node that could run this step is barred."""
+
+    step: str
+
+
+class Loss(NamedTuple):
+    attempt: Attempt
+    start: Start | None  # None: it may or may not have started
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """What became of a job's attempts on one node. Each is told once."""
+
+    node: str
+    started: list[tuple[Attempt, Start]] = field(default_factory=list)
+    ended: list[tuple[Attempt, Result]] = field(default_factory=list)
+    returned: list[Attempt] = field(default_factory=list)  # they never started
+    lost: list[Loss] = field(default_factory=list)  # gone, or frozen until judged
+    abandoned: list[Loss] = field(default_factory=list)  # forced, on an unreachable node
+
+
+@dataclass(frozen=True, slots=True)
+class Reclaim:
+    """A node is back with attempts that were given up as lost. May they go on?"""
+
+    node: str
+    attempts: list[Attempt]
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """Move these attempts off a node that is being drained."""
+
+    attempts: list[Attempt]
+    by: str
+    message: str
+
+
+# To a node actor.
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    step: StepSpec
+    attempts: list[tuple[Attempt, float | None]]  # each with its own time limit
+    owner: str
+    umask: int
+    generation: int
+    revision: int
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    attempts: list[Attempt]
+    order: StopOrder | None  # None: only take back those that have not started
+    broadcast: bool = False  # the worker is told by the job's broadcast
+
+
+@dataclass(frozen=True, slots=True)
+class SendSignal:
+    attempts: list[Attempt]
+    signal: str
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class SetTimeLimit:
+    attempts: list[Attempt]
+    time_limit: float
+    revision: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reclaimed:
+    attempts: list[Attempt]
+
+
+@dataclass(frozen=True, slots=True)
+class Silence:
+    """The node has sent no heartbeat for this long, while the broker would have carried one."""
+
+    seconds: float
+    widespread: bool  # most nodes fell silent together
+
+
+@dataclass(frozen=True, slots=True)
+class RebootFailed:
+    id: str
+    error: str

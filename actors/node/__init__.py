@@ -1,0 +1,1 @@
+"""The actor that stands for one node in the scheduler."""

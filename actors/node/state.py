@@ -1,0 +1,106 @@
+"""One node in memory: its record, the attempts placed on it, and the news for their jobs."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from actors.effects import Effect, Publish, Tell
+from actors.messages import Capacity, Loss, News, Now
+from actors.records import Attempt, EventRecord, NodeRecord, Placement
+from broker.protocol import addresses
+from broker.protocol.base import Message
+from broker.protocol.ids import JobId
+from broker.protocol.states import NODE_MOVES, NodeChange, NodeState, move
+
+
+class Node:
+    def __init__(self, record: NodeRecord, placements: Iterable[Placement] = ()) -> None:
+        self.record = record
+        self.placements = {placement.seq: placement for placement in placements}
+        self._by_attempt = {each.attempt: each for each in self.placements.values()}
+        self.changed: dict[int, Placement | None] = {}
+        self.dirty = False
+        self.out: list[Effect] = []
+        self._news: dict[JobId, News] = {}
+
+    def live(self) -> list[Placement]:
+        return [placement for placement in self.placements.values() if not placement.lost]
+
+    def find(self, attempts: Iterable[Attempt]) -> list[Placement]:
+        return [self._by_attempt[each] for each in attempts if each in self._by_attempt]
+
+    def save(self, placement: Placement) -> None:
+        self.placements[placement.seq] = self.changed[placement.seq] = placement
+        self._by_attempt[placement.attempt] = placement
+
+    def drop(self, placement: Placement) -> None:
+        del self.placements[placement.seq], self._by_attempt[placement.attempt]
+        self.changed[placement.seq] = None
+
+    def news(self, attempt: Attempt) -> News:
+        if attempt.job not in self._news:
+            self._news[attempt.job] = News(self.record.name)
+        return self._news[attempt.job]
+
+    def give_back(self, placement: Placement) -> None:
+        """The worker does not have it, and never started it."""
+        if placement.start and not placement.lost:  # it did start, so the spool has lost its record
+            self.lose(placement, f"the worker on {self.record.name} lost its record of it")
+        elif not placement.lost:
+            self.news(placement.attempt).returned.append(placement.attempt)
+        self.drop(placement)
+
+    def lose(self, placement: Placement, why: str) -> None:
+        """It is gone or frozen, so its task may run elsewhere."""
+        self.news(placement.attempt).lost.append(Loss(placement.attempt, placement.start, why))
+        placement.lost = True
+        self.save(placement)
+
+    def abandon_forced(self) -> None:
+        """A forced task does not wait for a node that cannot be reached."""
+        if self.record.state is NodeState.UP:
+            return
+        for placement in self.live():
+            if placement.order and placement.order.force and not placement.abandoned:
+                placement.abandoned = True
+                self.save(placement)
+                loss = Loss(placement.attempt, placement.start, "it was forced")
+                self.news(placement.attempt).abandoned.append(loss)
+
+    def send(self, message: Message) -> None:
+        self.out.append(Publish(addresses.worker(self.record.name), message))
+
+    def become(self, change: NodeChange, now: Now, message: str | None = None) -> None:
+        self.record.state = move(NODE_MOVES, self.record.state, change)
+        self.note(change, now, message)
+
+    def note(self, what: str, now: Now, message: str | None = None, by: str | None = None) -> None:
+        name = self.record.name
+        self.dirty = True
+        self.out.append(
+            EventRecord(f"node.{what}", name, now.wall, node=name, by=by, message=message)
+        )
+
+    def capacity(self) -> Capacity:
+        record, live = self.record, self.live()
+        closed = None
+        if record.state is not NodeState.UP:
+            closed = str(record.state)
+        elif record.drain:
+            closed = "drained"
+        elif not record.checked:
+            closed = "starting"
+        return Capacity(
+            record.name,
+            record.state,
+            closed,
+            record.offer,
+            sum(placement.cpus for placement in live),
+            sum(placement.memory for placement in live),
+            Counter(placement.attempt[:2] for placement in live),
+        )
+
+    def take_effects(self) -> list[Effect]:
+        out, self.out = self.out, []
+        out.extend(Tell(addresses.job(job), news) for job, news in self._news.items())
+        self._news = {}
+        return out

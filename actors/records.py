@@ -1,0 +1,163 @@
+"""The actors' state as the journal stores it. A new field needs a default, or a migration."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from broker.protocol.attempts import Result, Start
+from broker.protocol.ids import JobId, TaskId
+from broker.protocol.node_messages import LimitAttempts, Offer, Session, StopOrder
+from broker.protocol.states import Cause, NodeState, State
+from broker.protocol.views import Hold, Stop
+
+
+class Attempt(NamedTuple):
+    job: JobId
+    step: str
+    array_index: int
+    number: int
+    task: TaskId
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """All that decides a task's future. Neighbours with equal ones are stored as one run."""
+
+    state: State = State.QUEUED
+    attempt: int = 0  # the latest one's number
+    node: str | None = None  # where that attempt may still be alive
+    abandoned: bool = False  # the task no longer waits for that attempt, which was forced
+    cause: Cause | None = None  # of the latest failure or loss
+    failed_on: str | None = None
+    hold: Hold | None = None
+    stop: Stop | None = None
+    time_limit: float | None = None  # its own, in place of the step's
+    losses: int = 0
+    auto_releases: int = 0
+
+
+@dataclass(slots=True)
+class HookRun:
+    step: str
+    index: int
+    node: str
+    state: str = "running"  # then finished, failed or skipped
+    message: str | None = None
+
+
+@dataclass(slots=True)
+class StepRecord:
+    counts: dict[State, int] = field(default_factory=dict)
+    launched: bool = False  # some task of it has started somewhere
+    barred: dict[str, str] = field(default_factory=dict)  # node: why a launch failed there
+
+
+@dataclass(slots=True)
+class JobRecord:
+    id: JobId
+    name: str
+    owner: str
+    key: str
+    submitted: float
+    state: State = State.QUEUED
+    started: float | None = None
+    ended: float | None = None
+    generation: int = 0  # raised by requeue, so that an old cancel misses the new attempts
+    revision: int = 0  # raised by update
+    hold: Hold | None = None
+    stop: Stop | None = None
+    except_causes: tuple[Cause, ...] = ()  # of the requeue in `stop`
+    steps: dict[str, StepRecord] = field(default_factory=dict)
+    hooks: list[HookRun] = field(default_factory=list)
+    setups: dict[str, int] = field(default_factory=dict)  # node: its run in `hooks`
+    to_clean: list[str] = field(default_factory=list)  # nodes that are owed a node_cleanup
+
+    @property
+    def counts(self) -> dict[State, int]:
+        return {
+            state: sum(step.counts.get(state, 0) for step in self.steps.values()) for state in State
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRecord:
+    attempt: Attempt
+    node: str
+    facts: Start | Result
+
+
+@dataclass(slots=True)
+class Placement:
+    """An attempt that was sent to a node, and is not known to be gone."""
+
+    seq: int
+    attempt: Attempt
+    cpus: int
+    memory: int
+    lost_after: float | None = None
+    start: Start | None = None
+    since: float = 0  # when the start was reported, on the scheduler's steady clock
+    order: StopOrder | None = None
+    recalled: bool = False
+    limit: LimitAttempts | None = None
+    abandoned: bool = False
+    lost: bool = False  # its job has given it up; kept in case the node comes back in time
+
+
+class DrainKind(StrEnum):
+    ADMIN = "admin"
+    FAULT = "fault"
+    HEALTH = "health"  # lifts when the checks pass again
+    REBOOT = "reboot"  # lifts when the node is back and healthy
+
+
+@dataclass(slots=True)
+class DrainRecord:
+    kind: DrainKind
+    by: str
+    at: float
+    note: str
+    reboot_id: str | None = None
+    reboot_from: str | None = None  # the boot id, once the command has been given
+    reboot_deadline: float = 0
+
+
+@dataclass(slots=True)
+class NodeRecord:
+    name: str
+    session: Session
+    offer: Offer
+    pid: int
+    state: NodeState = NodeState.UP
+    epoch: int = 1  # raised when it goes down or its worker restarts
+    seq: int = 0
+    lease: float = 0  # the longest that any of its keepers may hold
+    checked: bool = False  # this worker has run its health checks
+    drain: DrainRecord | None = None
+    removed: bool = False
+    blamed_by: dict[JobId, str] = field(default_factory=dict)  # job: owner; since its last success
+
+
+@dataclass(slots=True)
+class ClusterRecord:
+    id: str
+    epoch: int = 1
+    last_job: int = 0
+    first_owner: str | None = None
+    shared: bool = False  # more than one user has submitted work
+
+
+@dataclass(frozen=True, slots=True)
+class EventRecord:
+    kind: str
+    subject: str
+    at: float
+    job: JobId | None = None
+    step: str | None = None  # None: the job as a whole
+    first: int | None = None  # the lowest and highest index in `subject`
+    last: int | None = None
+    attempt: int | None = None
+    node: str | None = None
+    by: str | None = None
+    cause: Cause | None = None
+    message: str | None = None

@@ -1,0 +1,1 @@
+"""The actor that admits jobs and decides where tasks run."""

@@ -1,0 +1,110 @@
+"""The scheduler actor: gives jobs their ids, passes requests on, and matches tasks to nodes."""
+
+from dataclasses import replace
+
+from actors.effects import Effect, Respond, Tell
+from actors.job.step import needs_of
+from actors.messages import (
+    Act,
+    Acted,
+    Asked,
+    Blame,
+    Caller,
+    Capacity,
+    Create,
+    Demand,
+    Grant,
+    Now,
+    NowhereLeft,
+    Place,
+    Withdraw,
+)
+from actors.records import ClusterRecord
+from actors.scheduler.admission import complete, shared_file_warnings
+from actors.scheduler.explain import explain
+from actors.scheduler.placement import DemandQueue, Pass, misfit
+from actors.settings import SchedulerSettings
+from broker.protocol import addresses
+from broker.protocol.ids import JobId
+from broker.protocol.requests import Action, Done, JobAction, Submit, Submitted
+from broker.protocol.states import Reason
+from broker.protocol.views import Outcome, Waiting
+
+
+class SchedulerActor:
+    """Only `record` is stored. Jobs and nodes announce the rest, also after a restart."""
+
+    idle = False
+
+    def __init__(self, record: ClusterRecord, settings: SchedulerSettings) -> None:
+        self.record = record
+        self._settings = settings
+        self._queue = DemandQueue()
+        self._nodes: dict[str, Capacity] = {}
+        self.needs_pass = False
+        self._asking: Action | None = None
+        self._outcomes: list[Outcome] = []
+
+    def handle(self, message: object, now: Now) -> list[Effect]:
+        match message:
+            case Asked(Submit() as request, caller):
+                return self._submit(request, caller)
+            case Asked(request, caller) if isinstance(request, JobAction):
+                self._asking, self._outcomes = request, []
+                return [Tell(addresses.job(s.job), Act(request, s, caller)) for s in request.ids]
+            case Acted(outcome) if self._asking:
+                self._outcomes.append(outcome)
+                if len(self._outcomes) == len(self._asking.ids):
+                    return [Respond(Done(id=self._asking.id, outcomes=tuple(self._outcomes)))]
+            case Demand():
+                self._queue.update(message)
+                self.needs_pass |= message.count > 0
+            case Capacity():
+                self._nodes[message.node] = message
+                self.needs_pass = True
+            case Withdraw(job=int() as job):
+                self._queue.withdraw(job)
+            case Withdraw(node=str() as node):
+                self._nodes.pop(node, None)
+                self.needs_pass = True
+            case Blame():
+                shared = self.record.shared
+                return [Tell(addresses.node(message.node), replace(message, shared=shared))]
+            case Place():
+                return self._place()
+        return []
+
+    def explain(self, demand: Demand) -> Waiting:
+        return explain(demand, self._nodes.values(), self._queue.heads())
+
+    def _submit(self, request: Submit, caller: Caller) -> list[Effect]:
+        record, spec = self.record, complete(request.job, self._settings)
+        record.last_job += 1
+        record.first_owner = record.first_owner or caller.user
+        record.shared |= caller.user != record.first_owner
+        job = JobId(record.last_job)
+        warnings = [warning for step in spec.steps for warning in shared_file_warnings(step)]
+        for needs in dict.fromkeys(needs_of(step) for step in spec.steps):
+            if self._nodes and all(misfit(needs, node) for node in self._nodes.values()):
+                waiting = self.explain(Demand(job, "", needs, 1))
+                assert waiting.reason is Reason.IMPOSSIBLE
+                warnings.append(f"it will wait, because {waiting.detail}")
+        return [
+            record,
+            Tell(addresses.job(job), Create(spec, caller, spec.key or request.id)),
+            Respond(Submitted(id=request.id, job=job, warnings=tuple(dict.fromkeys(warnings)))),
+        ]
+
+    def _place(self) -> list[Effect]:
+        self.needs_pass = False
+        effects: list[Effect] = []
+        for demand in self._queue.with_bars.values():
+            suitable = {n.node for n in self._nodes.values() if not misfit(demand.needs, n)}
+            if suitable and suitable <= demand.barred:
+                effects.append(Tell(addresses.job(demand.job), NowhereLeft(demand.step)))
+        decisions = Pass(self._queue, self._nodes).run()
+        for demand, node, tasks in decisions:
+            # The job announces what it still wants after each grant.
+            self._queue.update(replace(demand, count=0))
+            effects.append(Tell(addresses.job(demand.job), Grant(demand.step, node, tasks)))
+        return effects

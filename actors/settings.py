@@ -1,0 +1,68 @@
+"""The scheduler's sections of the settings."""
+
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from broker.protocol.base import Section
+from broker.protocol.specs import Command, JobOptions, Name, Period, StepOptions
+from broker.protocol.units import Duration
+
+Count = Annotated[int, Field(ge=0, strict=True)]
+
+_DAY = 86_400.0
+
+
+class LivenessSettings(Section):
+    heartbeat: Annotated[Duration, Field(ge=0.05)] = 2.0
+    suspect_after: Period = 6.0
+    lease: Period = 30.0
+    max_lost_after: Duration = 600.0
+    abandon_after: Period = 7 * _DAY
+    max_losses: Count = 3  # times that a task is run again after losing its node
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if not self.heartbeat < self.suspect_after <= self.lease:
+            raise ValueError("heartbeat must be less than suspect_after, and that at most lease")
+        return self
+
+
+class StopSettings(Section):
+    grace: Duration = 15.0
+    on_stop_timeout: Period = 15.0
+    kill_timeout: Period = 60.0
+    hook_timeout: Period = 300.0
+
+
+class LaunchSettings(Section):
+    auto_release: Count = 0
+
+
+class HistorySettings(Section):
+    keep: Period = 30 * _DAY
+
+
+class AccessSettings(Section):
+    admins: tuple[Name, ...] | None = None  # None: whoever runs the scheduler
+
+
+class Defaults(StepOptions, JobOptions):
+    model_config = ConfigDict(extra="forbid")
+
+
+class SchedulerSettings(Section):
+    liveness: LivenessSettings = Field(default_factory=LivenessSettings)
+    stop: StopSettings = Field(default_factory=StopSettings)
+    launch: LaunchSettings = Field(default_factory=LaunchSettings)
+    history: HistorySettings = Field(default_factory=HistorySettings)
+    access: AccessSettings = Field(default_factory=AccessSettings)
+    defaults: Defaults = Field(default_factory=Defaults)
+
+
+class RebootPlan(Section):
+    """How `node reboot` works at this site. It is set in `[node]`, beside the node's scripts."""
+
+    command: Command | None = None
+    on_scheduler: bool = False
+    boot_timeout: Period = 900.0

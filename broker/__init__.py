@@ -1,0 +1,1 @@
+"""How the parts of hopq talk: the wire protocol, the topology and the transports."""

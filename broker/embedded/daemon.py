@@ -1,0 +1,93 @@
+"""A daemon's connection to the embedded broker."""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+
+from broker.embedded import frames
+from broker.protocol.addresses import Address
+from broker.reconnect import stay_connected
+from broker.topology import Mailbox
+from broker.transport import BrokerAway, Delivery, Listener, MailboxTaken
+
+_MAX_UNSENT_BYTES = 64 * 2**20
+_DEAD_LETTER_BYTES = 200  # it goes to the broker's log, where no environment belongs
+
+
+class EmbeddedTransport:
+    def __init__(self, path: str, mailbox: Mailbox) -> None:
+        self._path = path
+        self._mailbox = mailbox
+        self._writer: asyncio.StreamWriter | None = None
+        self._unconfirmed: dict[int, Callable[[], None]] = {}
+        self._numbers = itertools.count()
+
+    async def run(self, listener: Listener) -> None:
+        await stay_connected(self._path, partial(self._session, listener))
+
+    def publish(
+        self,
+        address: Address,
+        body: bytes,
+        *,
+        ttl: float | None = None,
+        confirmed: Callable[[], None] | None = None,
+    ) -> None:
+        if not self._writer or self._writer.transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
+            return
+        header: frames.Header = {"op": "publish", "address": address, "ttl": ttl}
+        if confirmed:
+            header["confirm"] = next(self._numbers)
+            self._unconfirmed[header["confirm"]] = confirmed
+        self._send(header, body)
+
+    def ack(self, delivery: Delivery) -> None:
+        assert isinstance(delivery.receipt, tuple)
+        writer, tag = delivery.receipt
+        if writer is self._writer:
+            self._send({"op": "ack", "tag": tag})
+
+    def dead_letter(self, delivery: Delivery, reason: str) -> None:
+        start = delivery.body[:_DEAD_LETTER_BYTES].partition(b'"env"')[0]
+        self._send({"op": "dead_letter", "reason": reason}, start)
+        self.ack(delivery)
+
+    def _send(self, header: frames.Header, body: bytes = b"") -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(frames.pack(header, body))
+
+    async def _session(self, listener: Listener, connected: Callable[[], None]) -> None:
+        try:
+            reader, writer = await asyncio.open_connection(sock=frames.connect(self._path, 1))
+        except OSError as error:
+            raise BrokerAway(error.strerror or str(error)) from error
+        try:
+            queues = [asdict(queue) for queue in self._mailbox.queues]
+            writer.write(frames.pack({"op": "own", "owner": self._mailbox.owner, "queues": queues}))
+            unpacker = frames.Unpacker()
+            while data := await reader.read(2**20):
+                for header, body in unpacker.feed(data):
+                    match header["op"]:
+                        case "deliver":
+                            receipt = (writer, header["tag"])
+                            address, user = header["address"], header["user"]
+                            listener.delivered(Delivery(address, body, user, receipt))
+                        case "confirm":
+                            confirmed = self._unconfirmed.pop(header["number"])
+                            if header["routed"]:
+                                confirmed()
+                        case "ready":
+                            self._writer = writer
+                            connected()
+                            listener.connected()
+                        case "taken":
+                            raise MailboxTaken("another daemon with this name is connected to it")
+            raise BrokerAway("it closed the connection")
+        except ConnectionError as error:
+            raise BrokerAway(str(error)) from error
+        finally:
+            self._writer = None
+            self._unconfirmed.clear()
+            writer.close()

@@ -1,0 +1,1 @@
+"""The wire protocol: ids, states, specs and messages. Pure data, no I/O."""

@@ -1,0 +1,54 @@
+"""Messages to and from bytes: one JSON object, with its version in `v` and its kind in `type`."""
+
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from broker.protocol import limits
+from broker.protocol.base import VERSION, Message, explain, quote
+from broker.protocol.units import format_size
+
+
+class BadMessage(Exception):
+    """A message that cannot be used. `fields` is what could be read of it."""
+
+    def __init__(self, reason: str, fields: dict[str, Any] | None = None) -> None:
+        super().__init__(reason)
+        self.fields = fields or {}
+
+
+def encode(message: Message) -> bytes:
+    return message.model_dump_json().encode()
+
+
+def decode(body: bytes, expected: Any) -> Any:
+    """The message in `body`, which must be of the class, or one of the union, `expected`."""
+    if len(body) > limits.MESSAGE_BYTES:
+        raise BadMessage(
+            f"the message is {format_size(len(body))}, "
+            f"and the limit is {format_size(limits.MESSAGE_BYTES)}"
+        )
+    try:
+        fields = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise BadMessage(f"the message is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise BadMessage("the message is not a JSON object")
+    if fields.get("v") != VERSION:
+        found = f"version {quote(str(fields['v']))}" if "v" in fields else 'no "v"'
+        raise BadMessage(f"the message has {found}, and this hopq speaks {VERSION}", fields)
+    name = str(fields.get("type"))
+    kind = kinds(expected).get(name)
+    if kind is None:
+        raise BadMessage(f"{quote(name)} is not a type of message for this address", fields)
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise BadMessage(f"bad '{name}' message: {explain(error)}", fields) from None
+
+
+@cache
+def kinds(expected: Any) -> dict[str, type[Message]]:
+    return {kind.model_fields["type"].default: kind for kind in get_args(expected) or [expected]}

@@ -1,0 +1,204 @@
+"""The messages between the scheduler's node actors and the workers.
+
+Every attempt that is launched on a node gets that node's next sequence number, `seq`, which is
+never used again. A worker refuses any launch numbered at or below the highest that it has seen, so
+an attempt that it has passed over will never start there.
+"""
+
+from typing import Literal
+
+from pydantic import Field
+
+from broker.protocol.attempts import Result, Start, Stream, StreamName
+from broker.protocol.base import Message, Model, Number
+from broker.protocol.ids import JobIdField, TaskIdField
+from broker.protocol.specs import Cpus, Labels, StepSpec
+from broker.protocol.states import StopKind
+from broker.protocol.units import Duration, SignalName
+
+
+class Session(Model):
+    """Which worker process is speaking, on which machine."""
+
+    spool: str  # another spool under the same name is another machine
+    boot: str  # the same spool with another boot id is a reboot
+    number: Number  # rises each time a worker starts on this spool
+
+
+class Offer(Model):
+    """What a node has for tasks."""
+
+    cpus: Cpus
+    memory: Number
+    labels: Labels = Field(default_factory=dict)
+
+
+class Health(Model):
+    problem: str | None = None  # None: every check passed
+
+
+class Heartbeat(Message):
+    """A sign of life, and the worker's whole list of attempts: its half of reconciling."""
+
+    type: Literal["heartbeat"] = "heartbeat"
+    cluster: str | None = None  # None until this spool has joined one
+    session: Session
+    number: Number
+    pid: int
+    offer: Offer
+    health: Health | None = None  # None until the first checks have run
+    reboot_error: tuple[str, str] | None = None  # a Reboot's id, and why its command failed
+    epoch: Number = 0
+    seq: Number = 0
+    lease: float = 0  # the terms that it is following
+    interval: float = 0
+    wants_answer: bool = False
+    waiting: tuple[Number, ...] = ()
+    running: tuple[Number, ...] = ()  # includes the next three
+    stopping: tuple[Number, ...] = ()
+    forced: tuple[Number, ...] = ()
+    frozen: tuple[Number, ...] = ()
+    ended: tuple[Number, ...] = ()
+
+
+class Report(Message):
+    """A batch of news from a worker."""
+
+    type: Literal["report"] = "report"
+    cluster: str
+    started: tuple[Start, ...] = ()
+    ended: tuple[Result, ...] = ()
+    returned: tuple[Number, ...] = ()  # never started, and never will under these numbers
+
+
+class Probe(Message):
+    """Sent by the scheduler to itself, to prove that heartbeats would have got through."""
+
+    type: Literal["probe"] = "probe"
+    run: str  # monotonic times mean nothing to another run of the scheduler
+    sent: float
+
+
+class LaunchItem(Model):
+    seq: Number
+    task: TaskIdField
+    index: Number
+    attempt: Number
+    time_limit: Duration | None = None  # in place of the step's
+
+
+class Launch(Message):
+    """A batch of attempts of one step. The command and environment travel once."""
+
+    type: Literal["launch"] = "launch"
+    epoch: Number
+    job: JobIdField
+    generation: Number
+    revision: Number  # rises when `update` changes the step
+    owner: str
+    step: StepSpec  # without its `array`
+    tasks: Number = 1  # in the whole step
+    env: dict[str, str] | None = None
+    umask: int = 0o022
+    kill_timeout: Duration
+    abandon_after: Duration
+    attempts: tuple[LaunchItem, ...]
+
+
+class StopOrder(Model):
+    kind: StopKind
+    force: bool = False
+    grace: Duration | None = None  # in place of the step's
+
+
+class CancelJob(Message):
+    """The one broadcast that stops a job on every node, launches still to come included."""
+
+    type: Literal["cancel_job"] = "cancel_job"
+    cluster: str
+    job: JobIdField
+    generation: Number
+    order: StopOrder | None  # None: start nothing more, and let what runs end by itself
+
+
+class StopAttempts(Message):
+    type: Literal["stop_attempts"] = "stop_attempts"
+    epoch: Number
+    seqs: tuple[Number, ...]
+    order: StopOrder | None  # None: return those that have not started, and leave the rest
+
+
+class SignalAttempts(Message):
+    type: Literal["signal_attempts"] = "signal_attempts"
+    epoch: Number
+    id: str  # a repeated message must not signal twice
+    seqs: tuple[Number, ...]
+    signal: SignalName
+
+
+class LimitAttempts(Message):
+    type: Literal["limit_attempts"] = "limit_attempts"
+    epoch: Number
+    seqs: tuple[Number, ...]
+    time_limit: Duration
+    revision: Number  # a late message must not undo a newer limit
+
+
+class Answer(Message):
+    """The scheduler's half of reconciling. It judges the attempts of one heartbeat alone."""
+
+    type: Literal["answer"] = "answer"
+    cluster: str
+    journal_epoch: Number
+    session: Session
+    heartbeat: Number  # the lease runs from when that heartbeat was sent
+    lease: Duration
+    interval: Duration
+    epoch: Number
+    seq: Number
+    keep: tuple[Number, ...] = ()  # these may run, and thaw
+    discard: tuple[Number, ...] = ()  # kill these, without thawing them
+    resend: tuple[Number, ...] = ()  # their start or result has not arrived
+    forget: tuple[Number, ...] = ()  # their results are in the journal
+    stops: tuple[StopAttempts, ...] = ()
+    limits: tuple[LimitAttempts, ...] = ()
+
+
+class Refusal(Message):
+    """This worker may not be this node."""
+
+    type: Literal["refusal"] = "refusal"
+    session: Session
+    reason: str
+    # wait: until the other holder of the name is down. exit: at once. leave: kill its tasks first.
+    then: Literal["wait", "exit", "leave"]
+
+
+class Reboot(Message):
+    type: Literal["reboot"] = "reboot"
+    id: str
+    boot: str  # the boot to end, so that a late message cannot reboot the node again
+
+
+class OutputPart(Model):
+    stream: Stream
+    offset: Number
+
+
+class SendOutput(Message):
+    """Asks a worker to send a chunk of output straight to a client."""
+
+    type: Literal["send_output"] = "send_output"
+    client: str
+    request: str
+    job: JobIdField
+    task: TaskIdField
+    attempt: Number
+    parts: dict[StreamName, OutputPart]
+    wait: Duration = 0
+
+
+ToWorker = (
+    Launch | CancelJob | StopAttempts | SignalAttempts | LimitAttempts | Answer | Refusal
+    | Reboot | SendOutput
+)  # fmt: skip

@@ -1,0 +1,51 @@
+"""Arguments, paths and environment values on the wire, where they need not be UTF-8.
+
+None of them can hold a NUL, so NUL and two hex digits stand for a byte that is not part of valid
+UTF-8. Ordinary text is unchanged, and every message stays valid JSON.
+"""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
+_ESCAPE = re.compile("\0([89a-f][0-9a-f])")
+_HAS_NUL = "it holds a NUL character, which no program can be given"
+
+
+def to_wire(text: str) -> str:
+    """From a string as Python reads it from the system, with raw bytes as lone surrogates."""
+    if "\0" in text:
+        raise ValueError(_HAS_NUL)
+    return _RAW_BYTE.sub(lambda byte: f"\0{ord(byte[0]) - 0xDC00:02x}", text)
+
+
+def from_wire(text: str) -> str:
+    return _ESCAPE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), text) if "\0" in text else text
+
+
+def _check(text: str) -> str:
+    if "\0" in from_wire(text):
+        raise ValueError(_HAS_NUL)
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it is not valid Unicode") from None
+    return text
+
+
+def printable(text: str) -> str:
+    """Anyone's text, made safe for a terminal or one line of a log."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else _visible(c) for c in from_wire(text))
+
+
+def _visible(character: str) -> str:
+    if _RAW_BYTE.match(character):
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character.encode("unicode_escape").decode()
+
+
+OsText = Annotated[str, AfterValidator(_check)]

@@ -1,0 +1,161 @@
+"""What users are told about jobs, tasks and nodes. The field names are the JSON keys."""
+
+from datetime import UTC, datetime
+
+from broker.protocol.attempts import Stream
+from broker.protocol.base import Model
+from broker.protocol.ids import JobId, TaskId
+from broker.protocol.specs import Command, StepSpec
+from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
+
+
+def when(wall: float) -> datetime:
+    return datetime.fromtimestamp(wall, UTC)
+
+
+class Hold(Model):
+    kind: HoldKind
+    cause: Cause | None = None
+    by: str | None = None
+    at: datetime
+    node: str | None = None
+    message: str | None = None
+
+
+class Stop(Model):
+    """A request that ends a job or a task: who made it, when, how and why."""
+
+    kind: StopKind
+    by: str
+    at: datetime
+    message: str | None = None
+    force: bool = False
+    grace: float | None = None
+    let_run: bool = False
+    whole_job: bool = False
+
+
+class Waiting(Model):
+    reason: Reason
+    detail: str
+
+
+class HookInfo(Model):
+    """One run of `node_setup` or `node_cleanup`. `logs` and `history` take its id."""
+
+    id: TaskId
+    hook: str
+    node: str
+    state: str  # running, finished, failed or skipped
+    message: str | None = None
+
+
+class JobInfo(Model):
+    id: JobId
+    name: str
+    owner: str
+    state: State
+    counts: dict[State, int]
+    waiting: Waiting | None = None
+    hold: Hold | None = None
+    stop: Stop | None = None
+    key: str | None = None
+    submitted: datetime
+    started: datetime | None = None
+    ended: datetime | None = None
+
+
+class JobDetails(JobInfo):
+    """A job with what was asked for, as `show` prints it."""
+
+    steps: tuple[StepSpec, ...]
+    node_setup: Command | None = None
+    node_cleanup: Command | None = None
+    hooks: tuple[HookInfo, ...] = ()
+
+
+class TaskInfo(Model):
+    """A task, with the facts of its latest attempt."""
+
+    id: TaskId
+    state: State
+    cause: Cause | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    attempt: int | None = None
+    node: str | None = None
+    hold: Hold | None = None
+    waiting: Waiting | None = None
+    stop: Stop | None = None
+    started: datetime | None = None
+    ended: datetime | None = None
+    run_time: float | None = None
+    cpu_time: float | None = None
+    peak_memory: int | None = None
+    error: str | None = None
+    stdout_tail: str | None = None
+    stderr_tail: str | None = None
+
+
+class AttemptInfo(Model):
+    """Where an attempt ran, and what the journal knows of its output."""
+
+    task: TaskId
+    attempt: int
+    node: str
+    node_state: NodeState
+    ended: bool
+    stdout: Stream
+    stderr: Stream
+
+
+class NodeInfo(Model):
+    name: str
+    state: NodeState
+    drained: bool
+    note: str | None = None
+    drained_by: str | None = None
+    drained_at: datetime | None = None
+    rebooting: bool = False
+    cpus: int
+    cpus_allocated: int
+    memory: int
+    memory_allocated: int
+    running: int
+    placed: int  # attempts that may be alive there, hooks and its backlog included
+    labels: dict[str, str]
+    pid: int | None = None  # of its worker, on that node
+
+
+class Event(Model):
+    """A stored fact. `subject` is a job, a task or a range of them, or a node."""
+
+    seq: int
+    at: datetime
+    kind: str
+    subject: str
+    attempt: int | None = None
+    node: str | None = None
+    by: str | None = None
+    cause: Cause | None = None
+    message: str | None = None
+
+
+class Progress(Model):
+    """How far a job, or a selection of its tasks, has come."""
+
+    id: str
+    state: State
+    counts: dict[State, int]
+    done: bool  # nothing more will happen to it unless someone asks
+    job: JobInfo
+
+
+class Outcome(Model):
+    """What a request did to one id."""
+
+    id: str
+    changed: bool = False
+    tasks: int = 0  # how many it touched
+    error: str | None = None  # why it was refused
+    note: str | None = None

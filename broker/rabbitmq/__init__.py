@@ -1,0 +1,1 @@
+"""The product's transport: pika for the daemons, kombu for the client."""

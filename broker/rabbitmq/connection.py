@@ -1,0 +1,98 @@
+"""One pika connection with one channel, its callbacks turned into awaitables."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import pika
+from pika.adapters.asyncio_connection import AsyncioConnection
+from pika.channel import Channel
+from pika.exceptions import AMQPError
+
+from broker.endpoint import Endpoint
+from broker.transport import AccessDenied, BrokerAway, MailboxTaken
+
+_RESOURCE_LOCKED = 405
+_SETUP_TIMEOUT = 20
+_AMQP_HEARTBEAT = 10
+
+
+class Connection:
+    """`failed` gets the reason when the connection or its channel ends."""
+
+    channel: Channel
+
+    def __init__(self, failed: asyncio.Future[Exception]) -> None:
+        self._failed = failed
+        self._connection: AsyncioConnection | None = None
+        self.blocked = False
+
+    async def open(self, endpoint: Endpoint, name: str) -> None:
+        parameters = pika.ConnectionParameters(
+            endpoint.host,
+            endpoint.port,
+            endpoint.path,
+            pika.PlainCredentials(endpoint.user, endpoint.password),
+            heartbeat=_AMQP_HEARTBEAT,
+            socket_timeout=2,
+            stack_timeout=5,
+            client_properties={"connection_name": name},
+        )
+        opened: asyncio.Future[Any] = asyncio.Future()
+        self._connection = connection = AsyncioConnection(
+            parameters, _resolver(opened), self._fail, self._fail, asyncio.get_running_loop()
+        )
+        await self._result(opened)
+        connection.add_on_connection_blocked_callback(lambda *_: self._set_blocked(True))
+        connection.add_on_connection_unblocked_callback(lambda *_: self._set_blocked(False))
+        opened = asyncio.Future()
+        connection.channel(on_open_callback=_resolver(opened))
+        self.channel = await self._result(opened)
+        self.channel.add_on_close_callback(self._fail)
+        self.channel.add_on_cancel_callback(lambda _: self._fail(None, "a queue was deleted"))
+
+    async def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        """Calls a method of the channel, and waits for the broker's answer."""
+        answered: asyncio.Future[Any] = asyncio.Future()
+        method(*args, callback=_resolver(answered), **kwargs)
+        await self._result(answered)
+
+    def close(self) -> None:
+        if self._connection:
+            with contextlib.suppress(AMQPError):  # it is closed already
+                self._connection.close()
+
+    async def _result(self, future: asyncio.Future[Any]) -> Any:
+        await asyncio.wait(
+            [future, self._failed], timeout=_SETUP_TIMEOUT, return_when=asyncio.FIRST_COMPLETED
+        )
+        if self._failed.done():
+            raise self._failed.result()
+        if not future.done():
+            raise BrokerAway("it does not answer")
+        return future.result()
+
+    def _set_blocked(self, blocked: bool) -> None:
+        self.blocked = blocked
+
+    def _fail(self, _source: object, reason: object) -> None:
+        if not self._failed.done():
+            self._failed.set_result(_classify(reason))
+
+
+def _resolver(future: asyncio.Future[Any]) -> Callable[[Any], None]:
+    return lambda value: None if future.done() else future.set_result(value)
+
+
+def _classify(reason: object) -> Exception:
+    text = reason if isinstance(reason, str) else repr(reason)
+    if getattr(reason, "reply_code", None) == _RESOURCE_LOCKED:
+        return MailboxTaken("another daemon with this name is connected to it")
+    if "ACCESS_REFUSED" in text:
+        return AccessDenied("it refused the account's name, password or permissions")
+    if "NOT_ALLOWED" in text:
+        return AccessDenied("it has no such virtual host, or the account may not use it")
+    if "ConnectionRefusedError" in text:
+        return BrokerAway("connection refused")
+    return BrokerAway(text)

@@ -1,0 +1,70 @@
+"""hopq: a batch job scheduler for clusters. The names here are its whole public API.
+
+with hopq.Client() as client:
+    job = client.submit(["./simulate"], array="1-200")
+    assert job.wait().state == "finished"
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
+    from broker.protocol.views import (
+        Event,
+        Hold,
+        HookInfo,
+        JobDetails,
+        JobInfo,
+        NodeInfo,
+        Outcome,
+        Progress,
+        Stop,
+        TaskInfo,
+        Waiting,
+    )
+    from hopq.client import Client, Job
+    from hopq.errors import (
+        Forbidden,
+        HopqError,
+        InvalidInput,
+        NoCluster,
+        NotFound,
+        Refused,
+        Unreachable,
+        WaitTimeout,
+    )
+    from hopq.inside import adopt
+    from hopq.local.cluster import LocalCluster
+    from hopq.status import Status
+
+__all__ = [
+    "Cause", "Client", "Event", "Forbidden", "Hold", "HoldKind", "HookInfo", "HopqError",
+    "InvalidInput", "Job", "JobDetails", "JobInfo", "LocalCluster", "NoCluster", "NodeInfo",
+    "NodeState", "NotFound", "Outcome", "Progress", "Reason", "Refused", "State", "Status", "Stop",
+    "StopKind", "TaskInfo", "Unreachable", "WaitTimeout", "Waiting", "adopt",
+]  # fmt: skip
+
+# Imported on first use, so that a command pays only for what it needs.
+_MODULES = (
+    "hopq.errors",
+    "hopq.inside",
+    "broker.protocol.states",
+    "broker.protocol.views",
+    "hopq.status",
+    "hopq.client",
+    "hopq.local.cluster",
+)
+
+
+def _load(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'hopq' has no attribute {name!r}")
+    import_module("hopq.siblings").check()
+    found = next(vars(m)[name] for m in map(import_module, _MODULES) if name in vars(m))
+    globals()[name] = found
+    return found
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+    __getattr__ = _load

@@ -1,0 +1,181 @@
+"""Commands that start and stop things: a local cluster, and the daemons one by one."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.shell_completion import get_completion_class
+
+from hopq.cli.command import command, connect, json_option, pairs, together
+from hopq.errors import InvalidInput, Unreachable
+from hopq.home import Home
+
+if TYPE_CHECKING:
+    from hopq.status import Status
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_config = click.option("--config", type=_FILE, help="A settings file.")
+_log_file = click.option(
+    "--log-file", type=_FILE, help="Log there, with rotation, and not to stderr."
+)
+_daemon_options = together(
+    click.option("--credentials", "credentials_file", type=_FILE, help="A credentials file."),
+    _config,
+    _log_file,
+)
+
+
+@command("hopq up --nodes 2 --cpus 4")
+@click.option(
+    "--broker",
+    metavar="KIND|URL",
+    help="embedded, rabbitmq (if installed, the default), or an amqp:// URL.",
+)
+@click.option(
+    "--nodes", type=int, metavar="N", help="How many nodes: n1, n2, and so on.  [default: 1]"
+)
+@click.option("--cpus", type=int, metavar="N", help="The CPUs that each offers.  [default: all]")
+@click.option("--memory", metavar="SIZE", help="The memory that each offers.  [default: its share]")
+@_config
+@json_option
+def up(as_json: bool, **wishes: Any) -> None:
+    """Start a local cluster in the background.
+
+    Run it again to restart just the parts that have died.
+    """
+    from hopq.cli import show
+    from hopq.local.cluster import LocalCluster
+
+    cluster = LocalCluster()
+    state = cluster.up(**wishes)
+    started = (
+        f"started {', '.join(cluster.started)}" if cluster.started else "nothing had to be started"
+    )
+    show.tell(f"hopq is up in {cluster.home}, on the {state.broker.kind} broker; {started}")
+    if as_json:
+        show.as_json(state)
+
+
+@command("hopq down")
+def down() -> None:
+    """Stop the local cluster, and every process of it.
+
+    Jobs are kept. Tasks that were running are stopped, and run again after the next `up`.
+    """
+    from hopq.cli import show
+    from hopq.local.cluster import LocalCluster
+
+    show.tell("hopq is down" if LocalCluster().down() else "hopq was not running")
+
+
+@command("hopq status --json")
+@click.option("--check", is_flag=True, help="Exit with 3 unless every part is up.")
+@json_option
+def status(check: bool, as_json: bool) -> None:
+    """Show which parts of the cluster are up."""
+    from hopq.cli import show
+
+    state = connect().status()
+    if as_json:
+        show.as_json(state)
+    else:
+        show.table(["PART", "STATE", "PID", "DETAIL"], _status_rows(state), "")
+    if check and not state.all_up:
+        away = [str(row[0]) for row in _status_rows(state) if row[1] != "up"]
+        raise Unreachable("cluster", f"not up: {', '.join(away)}")
+
+
+def _status_rows(state: "Status") -> list[tuple[object, ...]]:
+    def word(part: Any) -> str:
+        return "up" if part.up else "unreachable" if part.pid else "down"
+
+    broker, scheduler = state.broker, state.scheduler
+    dead = f"{scheduler.dead_letters} dead-lettered" if scheduler.dead_letters else ""
+    return [
+        ("broker", word(broker), broker.pid, f"{broker.kind} at {broker.url}"),
+        ("scheduler", word(scheduler), scheduler.pid, dead),
+        *((f"worker {each.name}", word(each), each.pid, "") for each in state.workers),
+    ]
+
+
+@command("hopq scheduler --credentials scheduler.toml --config settings.toml")
+@_daemon_options
+def scheduler(credentials_file: Path | None, config: Path | None, log_file: Path | None) -> None:
+    """Run the scheduler in the foreground.
+
+    Its journal is in HOPQ_HOME.
+    """
+    from hopq import daemons
+
+    daemons.run_scheduler(Home.find(), credentials_file, config, log_file)
+
+
+@command("hopq worker --name n3 --cpus 16 --credentials node.toml")
+@click.option("--name", help="The node's name.  [default: the host's]")
+@click.option(
+    "--cpus", type=click.IntRange(1), metavar="N", help="CPUs to offer.  [default: detected]"
+)
+@click.option("--memory", metavar="SIZE", help="Memory to offer.  [default: detected]")
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    callback=pairs,
+    metavar="K=V",
+    help="A label that jobs can ask for.",
+)
+@click.option(
+    "--spool",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Its folder.  [default: in HOPQ_HOME]",
+)
+@_daemon_options
+def worker(
+    name: str | None, memory: str | None, labels: dict[str, str] | None, **rest: Any
+) -> None:
+    """Run a worker in the foreground.
+
+    Stopping it leaves its tasks running, and the next worker on its spool takes them back.
+    """
+    from broker.protocol.units import parse_size
+    from hopq import daemons
+
+    try:
+        size = None if memory is None else parse_size(memory)
+    except ValueError as error:
+        raise InvalidInput(str(error), "memory") from None
+    daemons.run_worker(Home.find(), name, memory=size, labels=labels or {}, **rest)
+
+
+@command('eval "$(hopq completion bash)"\nhopq completion fish | source')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script that makes a shell complete hopq's commands."""
+    kind = get_completion_class(shell)
+    assert kind is not None
+    click.echo(kind(ctx.find_root().command, {}, "hopq", "_HOPQ_COMPLETE").source())
+
+
+@command("hopq embedded-broker", "embedded-broker", hidden=True)
+@_log_file
+def embedded_broker(log_file: Path | None) -> None:
+    """Run the embedded broker, for `hopq up`."""
+    from hopq import daemons
+
+    daemons.run_embedded_broker(Home.find(), log_file)
+
+
+@command("hopq janitor FOLDER", hidden=True)
+@click.argument("home")
+def janitor(home: str) -> None:
+    """Clear away a temporary cluster once the input ends, for `hopq run`."""
+    sys.stdin.read()
+    if Path(home).name.startswith("hopq-") and Path(home).exists():
+        from hopq.local.temporary import clear_away
+
+        clear_away(home)
+
+
+COMMANDS = [up, down, status, scheduler, worker, completion, embedded_broker, janitor]

@@ -1,0 +1,133 @@
+"""What the commands share: an example in their help, common options, and completion."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from hopq.errors import HopqError
+
+if TYPE_CHECKING:
+    from hopq.client import Client
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Spelt out, because importing their enums would slow down --help and completion.
+STATES = ("queued", "held", "running", "stopping", "finished", "failed", "canceled")
+CAUSES = (
+    "exit_code",
+    "signal",
+    "canceled",
+    "time_limit",
+    "out_of_memory",
+    "node_lost",
+    "launch_failed",
+)
+
+
+class Command(click.Command):
+    def __init__(self, *args: Any, example: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.example = example
+        self.context_settings.setdefault("help_option_names", ["-h", "--help"])
+        self.context_settings.setdefault("max_content_width", 100)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Example"):
+            for line in self.example.splitlines():
+                formatter.write(f"  {line}\n")
+
+
+class Group(Command, click.Group):
+    command_class = Command
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # related ones side by side, rather than by the alphabet
+
+
+class Choices(click.Choice[str]):
+    """One or more of the choices, with commas between them."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return [click.Choice.convert(self, each.strip(), param, ctx) for each in value.split(",")]
+
+
+def command(example: str, name: str | None = None, **kwargs: Any) -> Callable[[Any], Command]:
+    return click.command(name, cls=Command, example=example, **kwargs)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def connect() -> "Client":
+    """A client that is closed when the command ends."""
+    from hopq.client import Client
+
+    return click.get_current_context().with_resource(Client())
+
+
+def pairs(
+    _ctx: click.Context, _param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str] | None:
+    if any("=" not in value for value in values):
+        raise click.BadParameter("write it as NAME=VALUE")
+    return dict(value.split("=", 1) for value in values) or None
+
+
+def _flatten(
+    _ctx: click.Context, _param: click.Parameter, values: tuple[list[str], ...]
+) -> list[str]:
+    return [value for group in values for value in group]
+
+
+def _completer(find: "Callable[[Client], list[tuple[str, str]]]") -> Any:
+    def complete(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[CompletionItem]:
+        from broker.protocol.text import printable
+        from hopq.client import Client
+
+        try:
+            with Client(timeout=1) as client:
+                found = find(client)
+        except HopqError:
+            return []
+        return [
+            CompletionItem(word, help=printable(hint))
+            for word, hint in found
+            if word.startswith(typed)
+        ]
+
+    return complete
+
+
+complete_job = _completer(lambda client: [(str(job.id), job.name) for job in client.jobs()])
+complete_node = _completer(lambda client: [(node.name, node.state) for node in client.nodes()])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+state_option = click.option(
+    "--state",
+    type=Choices(STATES),
+    multiple=True,
+    callback=_flatten,
+    metavar="STATE",
+    help=f"Only those in these states: {', '.join(STATES)}.",
+)
+node_option = click.option("--node", shell_complete=complete_node, help="Only those on this node.")
+cause_option = click.option(
+    "--cause",
+    type=click.Choice(CAUSES),
+    metavar="CAUSE",
+    help=f"Only tasks that failed or are held for this cause: {', '.join(CAUSES)}.",
+)
+user_option = click.option("--user", help="Only this user's jobs.")
+name_option = click.option("--name", help="Only jobs with this name.")
+timeout_option = click.option(
+    "--timeout", metavar="T", help="Give up after this long, with status 124."
+)
+id_argument = click.argument("target", metavar="ID", shell_complete=complete_job)

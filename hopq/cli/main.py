@@ -1,0 +1,66 @@
+"""The `hopq` command's entry: its list of commands, and how errors reach the user."""
+
+import contextlib
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from hopq.cli import cluster, control, nodes, queries, submit, watch
+from hopq.cli.command import Group
+from hopq.errors import HopqError, InvalidInput
+
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+@click.group(cls=Group, example="hopq run -- echo hello")
+@click.version_option(package_name="hopq", message="hopq %(version)s")
+def hopq() -> None:
+    """Run batch jobs on a cluster.
+
+    Exit status: 0 done; 1 refused, or the job did not finish well; 2 wrong usage; 3 cluster
+    unreachable; 124 --timeout ran out.
+    """
+
+
+for module in (cluster, submit, watch, queries, control, nodes):
+    for command in module.COMMANDS:
+        hopq.add_command(command)
+
+
+def run() -> NoReturn:
+    try:
+        status = hopq.main(prog_name="hopq", standalone_mode=False, windows_expand_args=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+        status = 2
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "hopq"
+        status = _fail(f"{error.format_message()}\nSee `{path} --help`.", 2)
+    except InvalidInput as error:
+        flag = error.option and error.option != "command" and f"--{error.option.replace('_', '-')}"
+        status = _fail(f"{flag}: {error.reason}" if flag else error.reason, 2)
+    except HopqError as error:
+        status = _fail(str(error), error.exit_status)
+    except (click.Abort, KeyboardInterrupt):
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        status = _PIPE_CLOSED
+    except OSError as error:
+        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+    try:
+        sys.stdout.flush()
+    except OSError:  # or Python would complain about it on the way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int) -> int:
+    from hopq.cli.show import tell
+
+    with contextlib.suppress(OSError):
+        tell(f"hopq: {message}")
+    return status

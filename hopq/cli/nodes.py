@@ -1,0 +1,148 @@
+"""`nodes`, and the `node` commands of an administrator."""
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from hopq.cli.command import (
+    Choices,
+    Group,
+    command,
+    complete_node,
+    connect,
+    json_option,
+    timeout_option,
+    together,
+)
+from hopq.errors import Refused
+
+if TYPE_CHECKING:
+    from broker.protocol.views import Outcome
+
+_RECENT_EVENTS = 10
+
+_name = together(click.argument("name", shell_complete=complete_node), json_option)
+_moving = together(
+    click.option("--requeue", is_flag=True, help="Stop its running tasks, and run them elsewhere."),
+    click.option("--wait", is_flag=True, help="Return only when it is done."),
+    timeout_option,
+)
+
+
+@command("hopq nodes --state down,drained")
+@click.option(
+    "--state",
+    type=Choices(["up", "suspect", "down", "drained"]),
+    help="Only those in these states.",
+)
+@json_option
+def nodes(state: list[str] | None, as_json: bool) -> None:
+    """List the nodes."""
+    from hopq.cli import reports, show
+
+    found = [
+        each
+        for each in connect().nodes()
+        if not state or each.state in state or (each.drained and "drained" in state)
+    ]
+    if as_json:
+        show.as_json(found)
+    else:
+        reports.node_table(found)
+
+
+@click.group(cls=Group, example='hopq node drain n1 --note "replace the disk"')
+def node() -> None:
+    """Drain, resume, reboot, remove or show a node."""
+
+
+@node.command(example='hopq node drain n1 --note "replace the disk" --requeue --wait')
+@click.option("--note", required=True, help="Why. It is kept with who and when.")
+@together(_moving, _name)
+def drain(
+    name: str, note: str, requeue: bool, wait: bool, timeout: str | None, as_json: bool
+) -> None:
+    """Give a node no new work, until it is resumed."""
+    client = connect()
+    _report(client.drain(name, note, requeue=requeue), "drained", as_json)
+    if wait or timeout:
+        client.wait_for_node(name, timeout=timeout)
+
+
+@node.command(example="hopq node resume n1")
+@_name
+def resume(name: str, as_json: bool) -> None:
+    """Let a drained node take work again."""
+    _report(connect().resume(name), "resumed", as_json)
+
+
+@node.command(example="hopq node reboot n1 --wait")
+@click.option("--note", help="Why.")
+@together(_moving, _name)
+def reboot(
+    name: str, note: str | None, requeue: bool, wait: bool, timeout: str | None, as_json: bool
+) -> None:
+    """Drain a node, reboot it, and resume it once it is healthy.
+
+    It runs the `reboot` command of the settings.
+    """
+    client = connect()
+    _report(
+        client.reboot(name, note=note, requeue=requeue), "will reboot when it is empty", as_json
+    )
+    if (wait or timeout) and (after := client.wait_for_node(name, timeout=timeout)).drained:
+        raise Refused(f"{name} stays drained: {after.note}")
+
+
+@node.command(example="hopq node remove n1")
+@_name
+def remove(name: str, as_json: bool) -> None:
+    """Take a node out of the cluster.
+
+    Its worker kills its tasks and exits, and they run elsewhere. A worker that is started
+    under that name later joins anew.
+    """
+    _report(connect().remove_node(name), "removed", as_json)
+
+
+@node.command("show", example="hopq node show n1")
+@_name
+def show_node(name: str, as_json: bool) -> None:
+    """Show a node, with its tasks and its recent history."""
+    from hopq.cli import reports, show
+
+    client = connect()
+    info, tasks = client.node(name), client.node_tasks(name)
+    events = list(client.history(name, last=_RECENT_EVENTS))
+    if as_json:
+        more = {
+            "tasks": [task.model_dump(mode="json") for task in tasks],
+            "history": [event.model_dump(mode="json") for event in events],
+        }
+        print(json.dumps(info.model_dump(mode="json") | more, indent=2))
+        return
+    reports.node_details(info)
+    if tasks:
+        show.say("")
+        reports.task_table(tasks, "")
+    show.say("")
+    reports.event_table(events)
+
+
+def _report(outcome: "Outcome", what: str, as_json: bool) -> None:
+    from broker.protocol.units import counted
+    from hopq.cli import show
+
+    if as_json:
+        show.as_json(outcome)
+    elif outcome.changed:
+        show.say(
+            f"{outcome.id} {what}"
+            + (f"; {counted(outcome.tasks, 'task')} on it" if outcome.tasks else "")
+        )
+    else:
+        show.tell(f"hopq: {outcome.id} {outcome.note}")
+
+
+COMMANDS = [nodes, node]

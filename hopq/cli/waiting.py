@@ -1,0 +1,93 @@
+"""Waits for several ids under one deadline, with a progress bar on a terminal."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from broker.protocol.base import Model
+from broker.protocol.states import Reason, State
+from broker.protocol.text import printable
+from broker.protocol.views import Progress
+from hopq.cli import show, words
+from hopq.client import Client, deadline_after
+
+_BLOCKED = (Reason.HELD, Reason.IMPOSSIBLE, Reason.NODES_UNAVAILABLE, Reason.DEPENDENCY_FAILED)
+
+
+class _Tasks(Model):
+    id: str
+    state: State
+    counts: dict[State, int]
+
+
+def summary(result: Progress) -> Model:
+    """A job as `jobs` lists it; for some of its tasks, their state and counts."""
+    if result.id == str(result.job.id):
+        return result.job
+    return _Tasks(id=result.id, state=result.state, counts=result.counts)
+
+
+def wait_for(client: Client, ids: Sequence[str], timeout: str | None) -> list[Progress]:
+    deadline = deadline_after(timeout)
+    told: dict[str, str] = {}
+
+    def watch(progress: Progress) -> None:
+        draw(progress)
+        job = progress.job
+        blocked = job.waiting if job.waiting and job.waiting.reason in _BLOCKED else None
+        note = (
+            blocked.detail
+            if blocked
+            else words.hold(job.hold)
+            if progress.counts[State.HELD]
+            else None
+        )
+        if note and not progress.done and told.get(progress.id) != note:
+            told[progress.id] = note
+            held = progress.counts[State.HELD] and (not blocked or blocked.reason is Reason.HELD)
+            show.tell(f"hopq: {progress.id} is {'held' if held else 'blocked'}: {note}")
+
+    first = [client.progress(each) for each in ids]  # a wrong id is refused before any wait
+    with _bars() as draw:
+        for progress in first:
+            watch(progress)
+        return [
+            progress
+            if progress.done
+            else client.wait(
+                progress.id,
+                timeout=None if timeout is None else max(deadline - time.monotonic(), 0),
+                on_progress=watch,
+            )
+            for progress in first
+        ]
+
+
+@contextlib.contextmanager
+def _bars() -> Iterator[Callable[[Progress], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TextColumn("{task.fields[counts]}", markup=False),
+        rich.TimeElapsedColumn(),
+    )
+    rows: dict[str, rich.TaskID] = {}
+    with rich.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+
+        def draw(progress: Progress) -> None:
+            if progress.id not in rows:
+                title = f"{progress.id} {printable(progress.job.name)[:30]}"
+                rows[progress.id] = bars.add_task(
+                    title, total=sum(progress.counts.values()), counts=""
+                )
+            ended = sum(number for state, number in progress.counts.items() if state.ended)
+            bars.update(rows[progress.id], completed=ended, counts=words.counts(progress.counts))
+
+        yield draw

@@ -1,0 +1,160 @@
+"""Asks the scheduler one thing and gets its reply, or says which part of the cluster is away."""
+
+import secrets
+import threading
+import time
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from broker.endpoint import Endpoint, open_link
+from broker.protocol import addresses, codec, limits
+from broker.protocol import requests as rq
+from broker.protocol.base import first_problem
+from broker.protocol.units import format_duration, format_size
+from broker.transport import AccessDenied, BrokerAway, ClientLink, backoff
+from hopq.errors import Forbidden, HopqError, InvalidInput, NotFound, Refused, Unreachable
+
+R = TypeVar("R", bound=rq.Reply)
+
+_RESEND_AFTER = 2.0
+_FIRST_CONTACT = 1.0  # a broker that refuses a new client is down, rather than restarting
+_REFUSALS: dict[str, type[HopqError]] = {
+    "invalid": InvalidInput,
+    "not_found": NotFound,
+    "forbidden": Forbidden,
+}
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def invalid(error: ValidationError) -> InvalidInput:
+    place, reason = first_problem(error)
+    containers = ("job", "steps", "changes", "only")
+    option = next((key for key in place if isinstance(key, str) and key not in containers), None)
+    return InvalidInput(reason, None if option in ("of", "ids") else option)
+
+
+class Connection:
+    """Safe to share between threads, which take turns."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float, advice: str) -> None:
+        self.endpoint = endpoint
+        self.timeout = timeout
+        self._advice = advice
+        self._link: ClientLink | None = None
+        self._lock = threading.RLock()
+        self._has_connected = False
+        self._pong: rq.Pong | None = None
+
+    def close(self) -> None:
+        with self._lock:
+            link, self._link = self._link, None
+            if link:
+                link.close()
+
+    def whoami(self) -> rq.Pong:
+        self._pong = self._pong or self.ask(rq.Ping, rq.Pong)
+        return self._pong
+
+    def ask(
+        self, kind: type[rq.Request], expected: type[R], timeout: float | None = None, **fields: Any
+    ) -> R:
+        return self._call(self._build(kind, fields), expected, timeout or self.timeout)
+
+    def change(self, kind: type[rq.Request], expected: type[R], in_doubt: str, **fields: Any) -> R:
+        """`in_doubt` says how to find out what happened, should no reply come."""
+        request = self._build(kind, fields)
+        try:
+            self.whoami()  # so that a cluster that is known to be away is sent nothing
+        except Unreachable as error:
+            raise Unreachable(error.part, f"{error}\nNothing was sent.") from None
+        try:
+            return self._call(request, expected, self.timeout)
+        except Unreachable as error:
+            self._pong = None
+            doubt = f"The request may or may not have been recorded. {in_doubt}"
+            raise Unreachable(error.part, f"{error}\n{doubt}") from None
+
+    @staticmethod
+    def _build(kind: type[rq.Request], fields: dict[str, Any]) -> rq.Request:
+        try:
+            request = kind.model_validate({"id": new_id()} | fields)
+        except ValidationError as error:
+            raise invalid(error) from None
+        if isinstance(request, rq.Submit | rq.Update):
+            size = len(codec.encode(request))
+            if size > limits.JOB_BYTES - 100:
+                raise InvalidInput(
+                    f"the command and environment take {format_size(size)}, "
+                    f"and the limit is {format_size(limits.JOB_BYTES)}"
+                )
+        return request
+
+    def _call(self, request: rq.Request, expected: type[R], timeout: float) -> R:
+        with self._lock:
+            try:
+                reply = self._exchange(request, timeout)
+            except AccessDenied as error:
+                self.close()
+                raise Forbidden(f"the broker at {self.endpoint}: {error}") from None
+            except (KeyboardInterrupt, SystemExit):
+                self.close()  # it may have been cut off in the middle of a frame
+                raise
+        if isinstance(reply, rq.Refused):
+            if reply.code == "node_away":
+                raise Unreachable("node", reply.reason)
+            raise _REFUSALS.get(reply.code, Refused)(reply.reason)
+        if not isinstance(reply, expected):
+            raise HopqError(f"the scheduler answered '{request.type}' with '{reply.type}'")
+        return reply
+
+    def _exchange(self, request: rq.Request, timeout: float) -> rq.Reply:
+        """Sends the request again and again under one id, which the scheduler acts on once."""
+        began, delays = time.monotonic(), backoff()
+        deadline, held_back = began + timeout, getattr(request, "wait", 0)
+        inherited, trouble = self._link, None
+        while (left := deadline - time.monotonic()) > 0:
+            try:
+                if self._link is None:
+                    self._link, self._has_connected = open_link(self.endpoint, left), True
+                link = self._link
+                body = codec.encode(request.model_copy(update={"reply_to": link.token}))
+                link.send(addresses.SCHEDULER, body, ttl=max(deadline - time.monotonic(), 0.1))
+                resend = time.monotonic() + _RESEND_AFTER + held_back
+                # The last try gets time to be confirmed, or the broker would take the blame.
+                until = resend if resend + 1 < deadline else deadline
+                if reply := _await_reply(link, request.id, until):
+                    return reply
+                trouble = link.trouble()
+                if trouble and link is inherited:  # it may have died while it lay idle
+                    self.close()
+            except BrokerAway as error:
+                trouble = str(error)
+                self.close()
+                if not self._has_connected and time.monotonic() > began + _FIRST_CONTACT:
+                    break
+                time.sleep(max(min(next(delays), 0.25, deadline - time.monotonic()), 0))
+        if trouble:
+            raise Unreachable(
+                "broker", f"the broker at {self.endpoint} is away: {trouble}{self._advice}"
+            )
+        raise Unreachable(
+            "scheduler",
+            f"the scheduler is away: it gave no answer in {format_duration(timeout)}{self._advice}",
+        )
+
+
+def _await_reply(link: ClientLink, request: str, until: float) -> rq.Reply | None:
+    while body := link.receive(until - time.monotonic()):
+        try:
+            reply: rq.Reply = codec.decode(body, rq.AnyReply)
+        except codec.BadMessage as error:
+            if error.fields.get("id") == request:
+                raise HopqError(f"cannot read the scheduler's reply: {error}") from None
+            continue
+        if reply.id == request:
+            return reply
+    return None

@@ -1,0 +1,159 @@
+"""Wires the settings, credentials and folders to the daemons, and runs them in the foreground."""
+
+import asyncio
+import contextlib
+import getpass
+import logging
+import logging.handlers
+import os
+import re
+import signal
+import socket
+import sys
+from collections.abc import Coroutine, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from broker.protocol.ids import check_node_name
+from broker.protocol.node_messages import Offer
+from broker.transport import AccessDenied, MailboxTaken
+from hopq import credentials, settings
+from hopq.connection import invalid
+from hopq.errors import Forbidden, InvalidInput, Refused
+from hopq.home import Home, make_private
+from hopq.local.claim import claim
+from hopq.options import OS_NAME
+from node_worker import site_commands
+
+_LOG_BYTES = 20 * 2**20
+
+
+def run_scheduler(
+    home: Home, credentials_file: Path | None, config: Path | None, log_file: Path | None
+) -> None:
+    from actors.daemon import SchedulerDaemon
+    from actors.journal.interface import JournalUnusable
+
+    chosen = settings.load(home, config)
+    endpoint = credentials.read(credentials.locate(home, "scheduler", credentials_file))
+    admins = chosen.access.admins
+    if admins is None:
+        admins = tuple(filter(None, [system_user(), endpoint.user]))
+
+    async def reboot(node: str) -> str | None:
+        assert chosen.node.reboot is not None
+        return await site_commands.run(chosen.node.reboot, chosen.node.reboot_timeout, node)
+
+    async def serve() -> None:
+        daemon = SchedulerDaemon(endpoint, home.journal, chosen, admins, chosen.reboot_plan, reboot)
+        await daemon.run()
+
+    home.create()
+    make_private(home.journal, set())
+    with claim(home.journal, f"a scheduler is already running on the journal in {home.journal}"):
+        try:
+            _run(serve(), log_file)
+        except JournalUnusable as error:
+            raise Refused(str(error)) from None
+        except MailboxTaken:
+            raise Refused(f"another scheduler is already connected to {endpoint}") from None
+        except AccessDenied as error:
+            raise Forbidden(f"the broker at {endpoint}: {error}") from None
+
+
+def run_worker(
+    home: Home,
+    name: str | None,
+    *,
+    credentials_file: Path | None,
+    config: Path | None,
+    log_file: Path | None,
+    spool: Path | None,
+    cpus: int | None,
+    memory: int | None,
+    labels: Mapping[str, str],
+) -> None:
+    from node_worker import daemon, resources
+    from node_worker.spool import SpoolUnusable
+
+    try:
+        name = check_node_name(name or _host_name())
+    except ValueError as error:
+        raise InvalidInput(str(error), "name") from None
+    chosen = settings.load(home, config)
+    endpoint = credentials.read(credentials.locate(home, "node", credentials_file))
+    if memory is None:
+        memory = max(resources.detect_memory() - chosen.node.reserved_memory, 0)
+    try:
+        offer = Offer(
+            cpus=cpus or resources.detect_cpus(), memory=memory, labels={**labels, "os": OS_NAME}
+        )
+    except ValidationError as error:
+        raise invalid(error) from None
+    if spool is None:
+        home.create()
+        spool = home.spool(name)
+    make_private(spool, {"keepers", "output"})
+    with claim(spool, f"a worker named {name} is already running on the spool {spool}"):
+        try:
+            _run(daemon.serve(endpoint, name, spool, offer, chosen), log_file)
+        except (SpoolUnusable, daemon.Dismissed) as error:
+            raise Refused(f"the worker {name} cannot run: {error}") from None
+        except MailboxTaken:
+            raise Refused(
+                f"another worker named {name} is already connected; choose another --name"
+            ) from None
+        except AccessDenied as error:
+            raise Forbidden(f"the broker at {endpoint}: {error}") from None
+
+
+def run_embedded_broker(home: Home, log_file: Path | None) -> None:
+    from broker.embedded import server
+
+    endpoint = credentials.read(home.credentials("scheduler"))
+    with claim(home.broker, f"a broker is already running in {home.broker}"):
+        _run(server.serve(endpoint.path, system_user()), log_file)
+
+
+def system_user() -> str:
+    if sys.platform == "win32":
+        return getpass.getuser()
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container's user may have no name
+        return f"uid{os.getuid()}"
+
+
+def _host_name() -> str:
+    name = re.sub("[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])
+    return (name if name[:1].isalpha() else f"node-{name}")[:63]
+
+
+def _run(daemon: Coroutine[Any, Any, None], log_file: Path | None) -> None:
+    """Until SIGTERM or Ctrl-C."""
+    handler: logging.Handler = logging.StreamHandler()
+    if log_file:
+        handler = logging.handlers.RotatingFileHandler(
+            log_file, maxBytes=_LOG_BYTES, backupCount=3, encoding="utf-8"
+        )
+    logging.basicConfig(
+        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler]
+    )
+    logging.raiseExceptions = False  # a full disk is no reason to stop
+    logging.getLogger("pika").setLevel(logging.CRITICAL)  # its failures are reported in our words
+
+    async def main() -> None:
+        task, loop = asyncio.ensure_future(daemon), asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+        logging.getLogger("hopq").info("stopped")
+
+    # pika needs a selector loop, which is not the default on Windows.
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+        runner.run(main())

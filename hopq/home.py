@@ -1,0 +1,90 @@
+"""HOPQ_HOME: where a local cluster's state and the client's credentials lie."""
+
+import os
+import stat
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from hopq.errors import InvalidInput
+
+Role = Literal["client", "scheduler", "node"]
+
+_FOLDERS = {"broker", "journal", "logs", "nodes"}
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def find(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        chosen = path or os.environ.get("HOPQ_HOME")
+        if not chosen:
+            import platformdirs
+
+            chosen = platformdirs.user_data_dir("hopq", appauthor=False)
+        return cls(Path(chosen).expanduser().absolute())
+
+    @property
+    def settings(self) -> Path:
+        return self.path / "settings.toml"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal"
+
+    @property
+    def broker(self) -> Path:
+        return self.path / "broker"
+
+    @property
+    def layout(self) -> Path:
+        """What `up` was asked to start."""
+        return self.path / "cluster.json"
+
+    def credentials(self, role: Role) -> Path:
+        return self.path / ("credentials.toml" if role == "client" else f"{role}.credentials.toml")
+
+    def spool(self, node: str) -> Path:
+        return self.path / "nodes" / node
+
+    def spools(self) -> list[Path]:
+        return sorted(self.path.glob("nodes/*/"))
+
+    def log(self, part: str) -> Path:
+        return self.path / "logs" / f"{part}.log"
+
+    def create(self) -> None:
+        make_private(self.path, _FOLDERS)
+
+
+def make_private(folder: Path, own_folders: set[str]) -> None:
+    """Creates `folder` for its owner alone. One that holds other work is never changed."""
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        facts = folder.stat()
+        if sys.platform == "win32" or not facts.st_mode & 0o077:
+            return
+        shared = facts.st_uid != os.getuid() or facts.st_mode & stat.S_ISVTX
+        if shared or any(
+            each.is_dir() and each.name not in own_folders for each in folder.iterdir()
+        ):
+            raise InvalidInput(
+                f"{folder} is open to other users, and is not hopq's alone; "
+                "name a new folder, or `chmod 700` this one"
+            )
+        folder.chmod(0o700)
+    except OSError as error:
+        raise InvalidInput(f"cannot use the folder {folder}: {error.strerror}") from error
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Wholly or not at all, and never readable by anyone else."""
+    draft = path.with_name(path.name + ".new")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

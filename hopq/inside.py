@@ -1,0 +1,29 @@
+"""What a running task can ask of its own keeper."""
+
+import os
+
+from hopq.errors import InvalidInput, Refused
+
+
+def adopt(pid: int) -> None:
+    """Makes an outside process, and its children, part of the task that calls this.
+
+    They are then stopped, frozen and waited for with it. The task's user must own the process.
+    """
+    from node_worker.keeper import lines, system
+
+    door = os.environ.get("HOPQ_KEEPER")
+    if not door:
+        raise InvalidInput("adopt works only inside a task, where HOPQ_KEEPER is set")
+    if isinstance(pid, bool) or not isinstance(pid, int) or not 0 < pid < 2**31:
+        raise InvalidInput(f"{pid!r} is not a process id")
+    try:
+        with system.connect(door) as keeper:
+            keeper.settimeout(10)
+            keeper.sendall(lines.pack({"op": "adopt", "pid": pid}))
+            with keeper.makefile("rb") as answers:
+                (answer,) = lines.Unpacker().feed(answers.readline())
+    except (OSError, ValueError):
+        raise Refused(f"cannot adopt {pid}: this task's keeper does not answer") from None
+    if answer["error"]:
+        raise Refused(f"cannot adopt {pid}: {answer['error']}")

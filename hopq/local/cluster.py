@@ -1,0 +1,257 @@
+"""Starts and stops a whole cluster on this machine."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from broker.endpoint import Endpoint, open_link
+from broker.transport import AccessDenied, BrokerAway
+from hopq import credentials, settings, toml_file
+from hopq.client import Client
+from hopq.connection import invalid
+from hopq.daemons import system_user
+from hopq.errors import Forbidden, InvalidInput, Refused, Unreachable
+from hopq.home import Home, Role, write_private
+from hopq.local import processes, rabbitmq
+from hopq.local.claim import locked, owner
+from hopq.local.layout import Layout, local_pids, read_layout
+from hopq.status import Status
+from node_worker import resources, shutdown
+from node_worker.keeper import system
+
+_READY_TIMEOUT = 90.0
+_ROLES: tuple[Role, ...] = ("scheduler", "node", "client")
+
+
+class LocalCluster:
+    """The cluster in `home`, or in HOPQ_HOME. It runs on after the program that started it."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self._home = Home.find(home)
+        self._rabbit = rabbitmq.PrivateRabbit(self._home.broker, self._home.log("broker"))
+        self.started: list[str] = []  # the parts that the latest `up` had to start
+
+    @property
+    def home(self) -> Path:
+        return self._home.path
+
+    def client(self) -> Client:
+        return Client(self._home.credentials("client"), home=self.home)
+
+    def up(
+        self,
+        *,
+        broker: str | None = None,
+        nodes: int | None = None,
+        cpus: int | None = None,
+        memory: str | int | None = None,
+        config: str | os.PathLike[str] | None = None,
+    ) -> Status:
+        """Starts whatever is not running, and returns when all is ready.
+
+        `broker` is "embedded", "rabbitmq" or a URL. What is not given stays as it was last time.
+        """
+        if sys.platform != "linux":
+            raise Refused("a local cluster needs Linux; here, join one with `hopq worker`")
+        home, external = self._home, _external_broker(broker)
+        new_settings = toml_file.read_bytes(Path(config)) if config else None
+        if new_settings is not None:
+            toml_file.parse(new_settings, Path(config or ""), settings.Settings)
+        else:
+            settings.load(home)
+        home.create()
+        with self._lock():
+            asked = {
+                "broker": "external" if external else broker,
+                "nodes": nodes,
+                "cpus": cpus,
+                "memory": memory,
+            }
+            layout = self._plan(
+                {k: v for k, v in asked.items() if v is not None}, external, new_settings
+            )
+            if new_settings is not None:
+                write_private(home.settings, new_settings)
+            was_down, self.started = not self._processes(), []
+            try:
+                self._start_broker(layout, external)
+                write_private(home.layout, layout.model_dump_json().encode())
+                return self._start_daemons(layout)
+            except BaseException:
+                if was_down:
+                    processes.stop(self._processes(but_broker=True), patience=10)
+                    self._stop_broker()
+                raise
+
+    def down(self) -> bool:
+        """Leaves no process. Running tasks are stopped, and run again after the next `up`.
+
+        Returns whether anything was running.
+        """
+        if not self.home.is_dir():
+            return False
+        with self._lock():
+            was_up = bool(self._processes())
+            processes.stop(self._processes(but_broker=True), patience=10)
+
+            async def end_keepers() -> None:
+                await asyncio.gather(*map(shutdown.end_keepers, self._home.spools()))
+
+            _run_anywhere(end_keepers)
+            self._stop_broker()
+        return was_up
+
+    def _lock(self) -> contextlib.AbstractContextManager[None]:
+        return locked(
+            self.home / "lock", "another `hopq up` or `hopq down` is at work", patience=150
+        )
+
+    def _processes(self, but_broker: bool = False) -> list[system.Process]:
+        home = self._home
+        folders = [home.journal, *home.spools(), *([] if but_broker else [home.broker])]
+        return list(filter(None, map(owner, folders)))
+
+    def _plan(
+        self, asked: dict[str, object], external: Endpoint | None, config: bytes | None
+    ) -> Layout:
+        home, old = self._home, read_layout(self._home)
+        default = {"broker": "rabbitmq" if rabbitmq.find_server() else "embedded"}
+        try:
+            layout = Layout.model_validate((dict(old) if old else default) | asked)
+        except ValidationError as error:
+            raise invalid(error) from None
+        if old and self._processes():
+            changed = [
+                name
+                for name in ("broker", "cpus", "memory")
+                if getattr(old, name) != getattr(layout, name)
+            ]
+            if layout.nodes < old.nodes:
+                changed.append("nodes")
+            if external and external != credentials.read(home.credentials("client")):
+                changed.append("broker")
+            if config is not None and config != (
+                home.settings.read_bytes() if home.settings.exists() else b""
+            ):
+                changed.append("config")
+            if changed:
+                raise Refused(
+                    f"the cluster is running with another --{changed[0]}; `hopq down` first"
+                )
+        return layout
+
+    def _start_broker(self, layout: Layout, external: Endpoint | None) -> None:
+        home = self._home
+        if layout.broker == "external":
+            endpoint = external or credentials.read(home.credentials("client"))
+            _check_reachable(endpoint)
+            endpoints = dict.fromkeys(_ROLES, endpoint)
+        elif owner(home.broker):
+            return
+        elif layout.broker == "rabbitmq":
+            users = dict(zip(_ROLES, ["hopq-scheduler", "hopq-node", system_user()], strict=True))
+            self._rabbit.start(users.values())
+            endpoints = {role: self._rabbit.endpoint(user) for role, user in users.items()}
+            self.started.append("broker")
+            old = home.credentials("client")
+            if old.exists() and credentials.read(old) != endpoints["client"]:
+                # Its port was taken, so the daemons must learn the new one. Their tasks run on.
+                processes.stop(self._processes(but_broker=True), patience=10)
+        else:
+            home.broker.mkdir(0o700, exist_ok=True)
+            endpoints = dict.fromkeys(_ROLES, Endpoint("embedded", str(home.broker / "socket")))
+        for role, endpoint in endpoints.items():
+            credentials.write(home.credentials(role), endpoint)
+
+    def _stop_broker(self) -> None:
+        self._rabbit.stop()  # the embedded broker claims the same folder
+
+    def _start_daemons(self, layout: Layout) -> Status:
+        home, pids, parts = self._home, local_pids(self._home), []
+        env = os.environ | {"HOPQ_HOME": str(self.home)}
+        env.pop("HOPQ_CREDENTIALS", None)
+
+        def start(name: str, title: str, *words: str) -> None:
+            log = home.log(name)
+            argv = [sys.executable, "-P", "-m", "hopq", *words, "--log-file", str(log)]
+            parts.append(processes.start(title, argv, log, env, self.home))
+            self.started.append(name)
+
+        if layout.broker == "embedded" and pids.broker is None:
+            start("broker", "the broker", "embedded-broker")
+        if pids.scheduler is None:
+            start("scheduler", "the scheduler", "scheduler")
+        # The nodes share this machine's memory, so that together they promise no more than it has.
+        spare = max(resources.detect_memory() - settings.load(home).node.reserved_memory, 0)
+        offer = ["--memory", str(layout.memory or spare // max(layout.nodes, 1))]
+        offer += ["--cpus", str(layout.cpus)] if layout.cpus else []
+        for name, pid in pids.workers.items():
+            if pid is None:
+                start(name, f"the worker {name}", "worker", "--name", name, *offer)
+        try:
+            return self._wait_until_ready(parts)
+        except BaseException:
+            processes.stop(
+                [system.identify(p.child.pid) for p in parts if p.child.returncode is None], 10
+            )
+            raise
+
+    def _wait_until_ready(self, parts: list[processes.Started]) -> Status:
+        deadline, missing = time.monotonic() + _READY_TIMEOUT, "the scheduler"
+        with Client(self._home.credentials("client"), home=self.home, timeout=0.5) as client:
+            while time.monotonic() < deadline:
+                for part in parts:
+                    part.check()
+                pids = local_pids(self._home)
+                with contextlib.suppress(Unreachable):
+                    joined = (
+                        {n.name: n.pid for n in client.nodes() if n.state == "up"}
+                        if pids.scheduler
+                        else None
+                    )
+                    late = [
+                        n
+                        for n, pid in pids.workers.items()
+                        if not pid or (joined or {}).get(n) != pid
+                    ]
+                    if joined is not None and not late:
+                        return client.status()
+                    missing = f"the worker {late[0]}" if joined is not None else missing
+                time.sleep(0.03)
+        raise Unreachable(
+            "cluster", f"{missing} was not ready in time; see the logs in {self.home / 'logs'}"
+        )
+
+
+def _external_broker(broker: str | None) -> Endpoint | None:
+    if broker is None or broker in ("embedded", "rabbitmq"):
+        return None
+    if not broker.startswith("amqp"):
+        raise InvalidInput("write embedded, rabbitmq, or a URL that starts with amqp://", "broker")
+    try:
+        return Endpoint.parse(broker)
+    except ValueError as error:
+        raise InvalidInput(str(error), "broker") from None
+
+
+def _check_reachable(endpoint: Endpoint) -> None:
+    try:
+        open_link(endpoint, 7).close()
+    except BrokerAway as error:
+        raise Unreachable("broker", f"the broker at {endpoint} is away: {error}") from None
+    except AccessDenied as error:
+        raise Forbidden(f"the broker at {endpoint}: {error}") from None
+
+
+def _run_anywhere(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """In a thread of its own, because the caller's may already have an event loop."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(lambda: asyncio.run(work())).result()

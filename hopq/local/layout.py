@@ -1,0 +1,61 @@
+"""What a local cluster is made of, and which of its processes are alive."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError
+
+from broker.protocol.base import Model
+from broker.protocol.specs import Cpus
+from broker.protocol.units import Size
+from hopq.errors import Refused
+from hopq.home import Home
+from hopq.local.claim import owner
+
+FORMAT = 1
+MAX_NODES = 64
+
+
+class Layout(Model):
+    format: int = FORMAT
+    broker: Literal["embedded", "rabbitmq", "external"]
+    nodes: Annotated[int, Field(ge=0, le=MAX_NODES)] = 1
+    cpus: Cpus | None = None
+    memory: Size | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [f"n{number}" for number in range(1, self.nodes + 1)]
+
+
+@dataclass(frozen=True)
+class LocalPids:
+    broker: int | None
+    scheduler: int | None
+    workers: dict[str, int | None]
+
+
+def read_layout(home: Home) -> Layout | None:
+    try:
+        layout = Layout.model_validate_json(home.layout.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValidationError):
+        raise Refused(
+            f"{home.layout} is damaged; delete it, and give `hopq up` its flags again"
+        ) from None
+    if layout.format > FORMAT:
+        raise Refused(f"{home.layout} is from a newer hopq; upgrade hopq")
+    return layout
+
+
+def local_pids(home: Home) -> LocalPids:
+    layout = read_layout(home)
+    names = layout.names if layout else []
+    return LocalPids(_pid(home.broker), _pid(home.journal), {n: _pid(home.spool(n)) for n in names})
+
+
+def _pid(folder: Path) -> int | None:
+    process = owner(folder)
+    return process[0] if process else None

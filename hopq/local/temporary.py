@@ -1,0 +1,33 @@
+"""A throwaway embedded cluster, which is cleared away even if its user is killed."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from hopq.client import Client
+from hopq.local.cluster import LocalCluster
+
+
+@contextlib.contextmanager
+def temporary_cluster(cpus: int | None) -> Iterator[Client]:
+    home = tempfile.mkdtemp(prefix="hopq-")
+    # It waits for the end of its input, which comes however this process ends.
+    argv = [sys.executable, "-P", "-m", "hopq", "janitor", home]
+    with subprocess.Popen(
+        argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+    ):
+        cluster = LocalCluster(home)
+        try:
+            cluster.up(broker="embedded", cpus=cpus)
+            with cluster.client() as client:
+                yield client
+        finally:
+            clear_away(home)
+
+
+def clear_away(home: str) -> None:
+    LocalCluster(home).down()
+    shutil.rmtree(home, ignore_errors=True)

@@ -1,0 +1,151 @@
+"""Fetches a task's output from its node through the broker, a chunk at a time."""
+
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+
+from broker.protocol import limits
+from broker.protocol import requests as rq
+from broker.protocol.attempts import Stream, StreamName
+from broker.protocol.units import format_size
+from broker.protocol.views import AttemptInfo
+from broker.transport import backoff
+from hopq.connection import Connection
+from hopq.errors import NotFound, Unreachable
+
+Chunk = tuple[StreamName, bytes]
+
+_NODE_TIMEOUT = 3.5
+_FOLLOW_WAIT = 0.5
+_MAX_POLL = 0.25
+
+
+class OutputReader:
+    def __init__(
+        self,
+        connection: Connection,
+        task: str,
+        streams: Sequence[StreamName],
+        follow: bool,
+        on_note: Callable[[str], None],
+        on_wait: Callable[[], None],
+    ) -> None:
+        self._connection = connection
+        self._task = task
+        self._streams = streams
+        self._follow = follow
+        self._note = on_note
+        self._on_wait = on_wait
+
+    def read(self, attempt: int | None) -> Iterator[Chunk]:
+        """One attempt, or the latest. Following the latest goes on to any that comes after it."""
+        wanted, delays, read_any = attempt, backoff(), False
+        while True:
+            place = self._find(wanted)
+            found = place.attempt
+            if found and attempt in (None, found.attempt):
+                if read_any:
+                    self._note(
+                        f"{found.task} runs again, as attempt {found.attempt} on {found.node}"
+                    )
+                yield from self._read_attempt(found, goes_on=self._follow and attempt is None)
+                if attempt is not None or not self._follow:
+                    return
+                wanted, delays, read_any = found.attempt + 1, backoff(), True
+            elif self._follow and place.more and not found:
+                self._on_wait()
+                time.sleep(min(next(delays) / 5, _MAX_POLL))
+            elif attempt is not None:
+                raise NotFound(f"{self._task} has no attempt {attempt} that started")
+            else:
+                if not read_any:
+                    self._note(f"{self._task} has not started, so it has no output")
+                return
+
+    def _find(self, attempt: int | None, timeout: float | None = None) -> rq.OutputPlace:
+        return self._connection.ask(
+            rq.FindOutput, rq.OutputPlace, timeout, of=self._task, attempt=attempt
+        )
+
+    def _read_attempt(self, info: AttemptInfo, goes_on: bool) -> Iterator[Chunk]:
+        names = list(self._streams)
+        if len(names) > 1 and info.stdout.path and info.stdout.path == info.stderr.path:
+            names.remove("stderr")
+        offsets: dict[StreamName, int] = dict.fromkeys(names, 0)
+        silences, noted = 0, False
+        while not (info.ended and all(_stream(info, n).size == at for n, at in offsets.items())):
+            try:
+                output = self._fetch(info, offsets)
+            except Unreachable as error:
+                if error.part == "broker":
+                    raise
+                place = self._find(info.attempt, self._connection.timeout - _NODE_TIMEOUT / 2)
+                info, silences = place.attempt or info, silences + 1
+                if error.part != "node" and silences < 2:
+                    continue
+                how = "does not answer" if info.node_state == "up" else f"is {info.node_state}"
+                away = f"the output of {info.task} is on the node {info.node}, which {how}"
+                if self._follow and not info.ended:
+                    if not noted:
+                        self._note(f"{away}; waiting for it")
+                    noted = True
+                    time.sleep(_MAX_POLL)
+                    continue
+                problem = yield from _what_was_kept(info, offsets, away)
+                if goes_on and place.more:
+                    self._note(problem)
+                    return
+                raise Unreachable("node", problem) from None
+            silences, noted = 0, False
+            if output.error:
+                lost = f"the output of {info.task} on {info.node} cannot be read: {output.error}"
+                raise NotFound((yield from _what_was_kept(info, offsets, lost)))
+            for name, data in output.data.items():
+                if data:
+                    offsets[name] += len(data)
+                    yield name, data
+            caught_up = all(len(data) < limits.OUTPUT_CHUNK_BYTES for data in output.data.values())
+            if caught_up and not (self._follow and output.running):
+                break
+        self._note_dropped(info, names)
+
+    def _fetch(self, info: AttemptInfo, offsets: dict[StreamName, int]) -> rq.Output:
+        return self._connection.ask(
+            rq.ReadOutput,
+            rq.Output,
+            _NODE_TIMEOUT,
+            of=info.task,
+            attempt=info.attempt,
+            offsets=offsets,
+            wait=_FOLLOW_WAIT if self._follow else 0,
+        )
+
+    def _note_dropped(self, info: AttemptInfo, names: list[StreamName]) -> None:
+        deadline = time.monotonic() + 1  # the node may know of the end before the scheduler does
+        while not info.ended and self._follow and time.monotonic() < deadline:
+            info = self._find(info.attempt).attempt or info
+            time.sleep(0 if info.ended else 0.01)
+        for name in names:
+            stream = _stream(info, name)
+            if stream.dropped:
+                self._note(
+                    f"the last {format_size(stream.dropped)} of {name} did not fit in the spool of "
+                    f"{info.node}; `hopq show {info.task}` has its final lines"
+                )
+
+
+def _stream(info: AttemptInfo, name: StreamName) -> Stream:
+    return info.stdout if name == "stdout" else info.stderr
+
+
+def _what_was_kept(
+    info: AttemptInfo, offsets: dict[StreamName, int], problem: str
+) -> Generator[Chunk, None, str]:
+    """Yields the last lines that the journal has, and returns what to tell the user."""
+    kept = False
+    for name, offset in offsets.items():
+        if (tail := _stream(info, name).tail) and not offset:
+            kept = True
+            yield name, tail
+    if kept:
+        return f"{problem}; these are only the last lines, kept with the result"
+    return problem

@@ -1,0 +1,234 @@
+"""The worker as a process: feeds its actor, and carries out what the actor asks for."""
+
+import asyncio
+import itertools
+import logging
+import os
+from collections.abc import Coroutine
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from broker import topology
+from broker.endpoint import Endpoint, open_transport
+from broker.protocol import addresses, codec
+from broker.protocol.addresses import Address
+from broker.protocol.attempts import Result, Start
+from broker.protocol.node_messages import Heartbeat, Offer, Report, SendOutput, ToWorker
+from broker.protocol.text import printable
+from broker.transport import Delivery
+from node_worker import health, logs, site_commands
+from node_worker.actor import WorkerActor
+from node_worker.keeper import system
+from node_worker.keeper_pool import KeeperPool
+from node_worker.messages import (
+    Checked,
+    Confirmed,
+    Connected,
+    Effect,
+    Forget,
+    Frozen,
+    Join,
+    Quit,
+    RebootFailed,
+    Run,
+    RunReboot,
+    Tick,
+    Warn,
+)
+from node_worker.settings import WorkerSettings
+from node_worker.spool import Spool
+
+log = logging.getLogger("hopq.worker")
+
+_TIDY_INTERVAL = 30.0
+_FIRST_HEARTBEAT_TTL = 30.0  # until the scheduler has said how long a lease is
+_FAREWELL = 0.2
+
+
+class Dismissed(Exception):
+    """The scheduler will not have this worker."""
+
+
+class _Bug(Exception):
+    """The actor, or the carrying out of its effects, raised."""
+
+
+async def serve(
+    endpoint: Endpoint, name: str, folder: Path, offer: Offer, settings: WorkerSettings
+) -> None:
+    """Runs until canceled. Its tasks go on without it, and the next worker takes them back.
+
+    A bug is handled like any other restart: the actor is rebuilt from the keepers' records.
+    """
+    for bugs in itertools.count(1):
+        try:
+            await _Session(endpoint, name, folder, offer, settings).run()
+        except _Bug as bug:
+            log.error("starting afresh after bug number %d", bugs, exc_info=bug.__cause__)
+            await asyncio.sleep(min(bugs * _FAREWELL, _TIDY_INTERVAL))
+
+
+class _Session:
+    def __init__(
+        self, endpoint: Endpoint, name: str, folder: Path, offer: Offer, settings: WorkerSettings
+    ) -> None:
+        self._transport = open_transport(endpoint, topology.worker(name))
+        self._name = name
+        self._spool = Spool(folder)
+        self._offer = offer
+        self._settings = settings
+        self._pool = KeeperPool(self._spool, name, settings, self._handle, self._background)
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = float("inf")
+        self._stopped = False
+
+    async def run(self) -> None:
+        session, joined = self._spool.begin_session(self._name)
+        recovered = await self._pool.recover()
+        self._actor = WorkerActor(session, self._offer, os.getpid(), joined, recovered)
+        running = len(self._actor.holdings.running)
+        log.info("the worker of %s has started, and took back %d running", self._name, running)
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                self._pool.resume()
+                self._background(self._transport.run(self))
+                self._background(self._check_health())
+                self._background(self._tidy())
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from group.exceptions[0].__cause__
+        finally:
+            self._stopped = True
+            self._pool.hang_up()
+
+    def connected(self) -> None:
+        self._handle(Connected())
+
+    def delivered(self, delivery: Delivery) -> None:
+        try:
+            if delivery.user is None:
+                raise codec.BadMessage("the message has no user_id property")
+            message = codec.decode(delivery.body, ToWorker)
+        except codec.BadMessage as error:
+            log.warning("dead-lettered a message: %s", printable(str(error)))
+            self._transport.dead_letter(delivery, str(error))
+            return
+        if isinstance(message, SendOutput):
+            self._background(self._send_output(message))
+        elif bug := self._step(message):
+            self._transport.dead_letter(delivery, f"it tripped a bug: {bug!r}")
+            return
+        self._transport.ack(delivery)
+
+    def _handle(self, message: object) -> None:
+        self._step(message)
+
+    def _step(self, message: object) -> Exception | None:
+        if self._stopped:
+            return None
+        now = system.clock()
+        try:
+            self._log(message)
+            for effect in self._actor.handle(message, now):
+                self._carry_out(effect)
+        except Exception as error:
+            self._stopped = True
+            bug = _Bug()
+            bug.__cause__ = error
+            self._background(_fail(bug, after=_FAREWELL))
+            return error
+        due = self._actor.next_tick()
+        if due < self._timer_due:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_due = due
+            self._timer = asyncio.get_running_loop().call_later(max(due - now, 0), self._tick)
+        return None
+
+    def _tick(self) -> None:
+        self._timer_due = float("inf")
+        self._handle(Tick())
+
+    def _carry_out(self, effect: Effect) -> None:
+        match effect:
+            case Run():
+                self._pool.run(effect)
+            case Report():
+                self._transport.publish(addresses.node(self._name), codec.encode(effect))
+            case Heartbeat():
+                self._transport.publish(
+                    addresses.heartbeat(self._name),
+                    codec.encode(effect),
+                    ttl=max(effect.lease, _FIRST_HEARTBEAT_TTL),
+                    confirmed=partial(self._handle, Confirmed(effect.number)),
+                )
+            case Forget(seqs):
+                self._pool.forget(seqs)
+            case Join():
+                self._spool.join(effect)
+                log.info("joined the cluster %s", effect.cluster)
+            case RunReboot(reboot):
+                self._background(self._reboot(reboot))
+            case Warn(text):
+                log.warning("%s", printable(text))
+            case Quit(reason):
+                self._background(_fail(Dismissed(reason), after=_FAREWELL))
+            case _:
+                self._pool.order(effect)
+
+    def _log(self, message: object) -> None:
+        if isinstance(message, Result):
+            how = printable(message.error or message.cause or "finished")
+            log.info("%s attempt %d ended: %s", message.task, message.attempt, how)
+        elif isinstance(message, Start):
+            log.info("%s attempt %d started", message.task, message.attempt)
+        elif isinstance(message, Frozen) and (held := self._actor.holdings.all.get(message.seq)):
+            log.warning("%s attempt %d is frozen: the lease has run out", held.task, held.attempt)
+
+    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            self._tasks.create_task(work)
+        except RuntimeError:  # the worker is shutting down
+            work.close()
+
+    async def _send_output(self, order: SendOutput) -> None:
+        def is_running() -> bool:
+            running = self._actor.holdings.running.values()
+            return any((h.task, h.attempt) == (order.task, order.attempt) for h in running)
+
+        if addresses.split(order.client)[0] == "client":
+            output = await logs.read_output(self._spool.path, order, is_running)
+            self._transport.publish(Address(order.client), codec.encode(output))
+
+    async def _check_health(self) -> None:
+        while True:
+            self._handle(
+                Checked(await health.find_problem(self._spool.path, self._name, self._settings))
+            )
+            await asyncio.sleep(self._settings.node.health_interval)
+
+    async def _tidy(self) -> None:
+        def jobs_in_use() -> set[int]:
+            return {held.job for held in self._actor.holdings.all.values() if not held.result}
+
+        while True:
+            self._pool.tidy()
+            try:
+                await logs.enforce_retention(self._spool.path, self._settings.spool, jobs_in_use)
+            except OSError as error:
+                log.warning("cannot tidy the spool: %s", error)
+            await asyncio.sleep(min(_TIDY_INTERVAL, self._settings.spool.keep))
+
+    async def _reboot(self, reboot: str) -> None:
+        node = self._settings.node
+        error: str | None = "this node's settings have no `reboot` command"
+        if node.reboot is not None:
+            log.warning("rebooting")
+            error = await site_commands.run(node.reboot, node.reboot_timeout, self._name)
+        if error:
+            self._handle(RebootFailed(reboot, error))
+
+
+async def _fail(error: BaseException, after: float = 0) -> None:
+    await asyncio.sleep(after)
+    raise error

@@ -1,0 +1,160 @@
+"""The attempts on a node: which wait, which run, and the news of them that is still to be sent."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from broker.protocol.attempts import Result, Start
+from broker.protocol.ids import CLEANUP_STEP
+from broker.protocol.node_messages import Launch, LaunchItem, Offer, Report
+from node_worker.messages import Held, Phase, Run
+
+# A backlog is a bet that a CPU is about to come free. When it does not, another node may have one.
+_MAX_WAIT = 1.0
+_MAX_NEWS_AGE = 0.025
+_RESULTS_PER_REPORT = 200
+
+
+class _Waiting(NamedTuple):
+    launch: Launch
+    item: LaunchItem
+    since: float
+
+
+class Holdings:
+    def __init__(self, offer: Offer, recovered: Iterable[Held]) -> None:
+        self.all = {held.seq: held for held in recovered}
+        self.running = {seq: h for seq, h in self.all.items() if h.phase is Phase.RUNNING}
+        self.waiting: dict[int, _Waiting] = {}
+        self._free_cpus = offer.cpus - sum(held.cpus for held in self.running.values())
+        self._free_memory = offer.memory - sum(held.memory for held in self.running.values())
+        self._started: dict[int, Start] = {}
+        self._ended: list[Result] = []
+        self._returned: list[int] = []
+        self._news_since: float | None = None
+
+    def accept(self, launch: Launch, item: LaunchItem, now: float) -> None:
+        step = launch.step
+        self.all[item.seq] = Held(
+            item.seq,
+            item.task,
+            item.attempt,
+            launch.job,
+            launch.generation,
+            step.cpus or 0,
+            step.memory or 0,
+            is_cleanup=step.name == CLEANUP_STEP,
+            limit_revision=launch.revision,
+        )
+        entry = {item.seq: _Waiting(launch, item, now)}
+        if step.cpus:
+            self.waiting |= entry
+        else:  # it takes no room, so it need not wait its turn
+            self.waiting = entry | self.waiting
+
+    def set_waiting_limit(self, seq: int, time_limit: float) -> None:
+        entry = self.waiting[seq]
+        item = entry.item.model_copy(update={"time_limit": time_limit})
+        self.waiting[seq] = entry._replace(item=item)
+
+    def start_what_fits(self, lease: float) -> list[Run]:
+        """In order of arrival, and never more than the node has."""
+        runs = []
+        for seq, (launch, item, _) in self.waiting.items():
+            held = self.all[seq]
+            if held.cpus and (
+                held.cpus > self._free_cpus or held.memory > max(self._free_memory, 0)
+            ):
+                break
+            self._occupy(held, 1)
+            held.phase, self.running[seq] = Phase.RUNNING, held
+            runs.append(Run(launch, item, lease))
+        for run in runs:
+            del self.waiting[run.item.seq]
+        return runs
+
+    def started(self, start: Start, now: float) -> None:
+        if held := self.running.get(start.seq):
+            held.start = self._started[start.seq] = start
+            self._note_news(now)
+
+    def ended(self, result: Result, now: float) -> None:
+        if held := self.running.pop(result.seq, None):
+            self._occupy(held, -1)
+            held.phase, held.result, held.frozen = Phase.ENDED, result, False
+            self._started.pop(result.seq, None)
+            self._ended.append(result)
+            self._note_news(now)
+
+    def give_back(self, seq: int, now: float) -> None:
+        """For one that has not started."""
+        self.waiting.pop(seq, None)
+        if held := self.running.pop(seq, None):
+            self._occupy(held, -1)
+        self.all.pop(seq, None)
+        self._returned.append(seq)
+        self._note_news(now)
+
+    def give_back_stale(self, now: float) -> None:
+        if now >= self._stale_at():
+            for seq in [
+                seq for seq, entry in self.waiting.items() if now >= entry.since + _MAX_WAIT
+            ]:
+                self.give_back(seq, now)
+
+    def next_tick(self) -> float:
+        if self._news_since is None:
+            return self._stale_at()
+        # News gathers while a backlog keeps the CPUs busy, until half of that has been used.
+        gathering = len(self.waiting) > len(self._ended) and not self._returned
+        return min(self._stale_at(), self._news_since + _MAX_NEWS_AGE * gathering)
+
+    def take_news(self, cluster: str, now: float) -> list[Report]:
+        if self._news_since is None or now < self.next_tick():
+            return []
+        reports = _reports(cluster, list(self._started.values()), self._ended, self._returned)
+        self._started, self._ended, self._returned, self._news_since = {}, [], [], None
+        return reports
+
+    def repeat_news(self, cluster: str, seqs: Iterable[int]) -> list[Report]:
+        """A job at a time, so that a report which the scheduler chokes on holds up no other."""
+        by_job: dict[int, list[Held]] = defaultdict(list)
+        for held in filter(None, map(self.all.get, seqs)):
+            by_job[held.job].append(held)
+        return [
+            report
+            for group in by_job.values()
+            for report in _reports(
+                cluster,
+                [held.start for held in group if held.start and not held.result],
+                [held.result for held in group if held.result],
+                [],
+            )
+        ]
+
+    def _stale_at(self) -> float:
+        oldest = next(iter(self.waiting.values()), None)
+        return oldest.since + _MAX_WAIT if oldest else float("inf")
+
+    def _occupy(self, held: Held, sign: int) -> None:
+        self._free_cpus -= sign * held.cpus
+        self._free_memory -= sign * held.memory
+
+    def _note_news(self, now: float) -> None:
+        if self._news_since is None:
+            self._news_since = now
+
+
+def _reports(
+    cluster: str, started: list[Start], ended: list[Result], returned: list[int]
+) -> list[Report]:
+    size = _RESULTS_PER_REPORT
+    return [
+        Report(
+            cluster=cluster,
+            started=tuple(started[at : at + size]),
+            ended=tuple(ended[at : at + size]),
+            returned=tuple(returned[at : at + size]),
+        )
+        for at in range(0, max(len(started), len(ended), len(returned)), size)
+    ]

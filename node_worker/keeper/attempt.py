@@ -1,0 +1,132 @@
+"""One attempt's real processes: starts each with the right folder, environment and output."""
+
+import errno
+import os
+import time
+
+from node_worker.keeper import layout, system
+from node_worker.keeper.custody import LaunchError
+from node_worker.keeper.lines import Line
+from node_worker.keeper.output import Spooled, Tail, UserFile
+
+_STREAMS = ("stdout", "stderr")
+# The node has run out of something. Any other error is about what the job asked for.
+_EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+
+
+class Attempt:
+    """The `Processes` of a Custody."""
+
+    def __init__(
+        self, spool: str, door: str, plan: Line, order: Line, tree: system.Tree, loop: system.Loop
+    ) -> None:
+        self._spool = spool
+        self._plan = plan
+        self._order = order
+        self._variables = order["variables"] | {"HOPQ_KEEPER": door}
+        self._tree = tree
+        self._loop = loop
+        self._sinks: dict[str, Spooled | UserFile] = {}
+        self._script_output = Tail()
+        self.facts: Line = {key: order[key] for key in ("seq", "task", "attempt")}
+        self.facts["started"] = time.time()
+        self.alive, self.pids, self.signal = tree.alive, tree.pids, tree.signal
+        self.kill, self.freeze, self.thaw = tree.kill, tree.freeze, tree.thaw
+
+    def spawn(self, role: str, variables: dict[str, str]) -> int:
+        pipes: list[int] = []
+        try:
+            if role in ("prolog", "epilog"):
+                return self._spawn_for_site(role, pipes)
+            return self._spawn_for_user(role, variables, pipes)
+        except LaunchError as error:
+            if role == "on_stop":
+                self._complain(f"hopq: on_stop: {error}\n")
+            raise
+        except OSError as error:
+            raise _launch_error("cannot start a process", error) from error
+        finally:
+            for pipe in pipes:
+                os.close(pipe)
+
+    def last_words(self) -> str:
+        self._loop.drain_pipes()
+        return self._script_output.text()
+
+    def finish(self, result: Line) -> Line:
+        self._loop.drain_pipes()
+        self._loop.close_pipes()
+        closed = {id(sink): sink for sink in self._sinks.values()}
+        streams = {key: sink.close("cause" in result) for key, sink in closed.items()}
+        facts = self.facts | {name: streams[id(sink)] for name, sink in self._sinks.items()}
+        if result.get("stopped") == "unkillable":
+            result["node_fault"] = f"task {self.facts['task']}: {result['node_fault']}"
+        return facts | result | self._tree.finish() | {"ended": time.time()}
+
+    def _spawn_for_site(self, role: str, pipes: list[int]) -> int:
+        # Nothing that the submitter chose reaches these, so no job can make them fail.
+        self._loop.drain_pipes()
+        self._script_output = Tail()
+        pipes.append(self._loop.pipe(self._script_output.write))
+        env = dict(os.environ) | self._variables
+        return self._run(self._plan[role]["command"], env, pipes[0], pipes[0])
+
+    def _spawn_for_user(self, role: str, variables: dict[str, str], pipes: list[int]) -> int:
+        plan = self._plan
+        cwd = plan["cwd"] or os.path.expanduser("~")
+        before = os.umask(plan["umask"])
+        try:
+            try:
+                os.chdir(cwd)
+            except OSError as error:
+                raise _launch_error(f"cannot enter the folder {cwd!r}", error) from error
+            if role == "task":
+                self.facts["started"] = time.time()
+                self._open_output()
+            ends = []
+            for sink in self._sinks.values():
+                if isinstance(sink, Spooled):
+                    pipes.append(self._loop.pipe(sink.write))
+                ends.append(pipes[-1] if isinstance(sink, Spooled) else sink.descriptor)
+            command = plan["command"] if role == "task" else plan[role]["command"]
+            return self._run(command, plan["env"] | self._variables | variables, *ends)
+        finally:
+            os.umask(before)
+            os.chdir(os.path.abspath(os.sep))  # so that it keeps no mount busy
+
+    def _open_output(self) -> None:
+        order, plan = self._order, self._plan
+        for name in _STREAMS:
+            target = order.get(name)
+            if target is None:
+                path = layout.output(
+                    self._spool, plan["job"], order["task"], order["attempt"], name
+                )
+                self._sinks[name] = Spooled(path, plan["caps"])
+            elif name == "stderr" and target == order.get("stdout"):
+                self._sinks[name] = self._sinks["stdout"]
+            else:
+                try:
+                    self._sinks[name] = UserFile(target)
+                except OSError as error:
+                    raise _launch_error(f"cannot write to {target['path']!r}", error) from error
+            self.facts[name] = self._sinks[name].opened()
+
+    def _run(self, command: str | list[str], env: dict[str, str], out: int, err: int) -> int:
+        try:
+            return self._tree.spawn(command, env, out, err)
+        except OSError as error:
+            program = "the shell" if isinstance(command, str) else repr(command[0])
+            failure = _launch_error(f"cannot run {program}", error)
+            if error.errno == errno.ENOENT:
+                failure.exit_code = 127
+            raise failure from error
+
+    def _complain(self, text: str) -> None:
+        sink, data = self._sinks["stderr"], text.encode(errors="replace")
+        if isinstance(sink, Spooled):
+            sink.write(data)
+
+
+def _launch_error(what: str, error: OSError) -> LaunchError:
+    return LaunchError(f"{what}: {error.strerror or error}", 126, error.errno in _EXHAUSTED)

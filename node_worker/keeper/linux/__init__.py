@@ -1,0 +1,1 @@
+"""Containment on Linux: a child subreaper, and a cgroup where one can be made."""

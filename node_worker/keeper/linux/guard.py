@@ -1,0 +1,100 @@
+"""Starts a keeper beneath a guard, and ends what a dead keeper leaves behind.
+
+The guard is a subreaper that does nothing but wait. When the keeper is killed or stopped, the
+task's processes fall to the guard, which kills them, whether or not a worker is running.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+from node_worker.keeper.linux import procfs
+from node_worker.keeper.linux.cgroup import Cgroup
+from node_worker.keeper.linux.tree import Tree, kill_descendants
+
+if TYPE_CHECKING:
+    import subprocess
+
+assert sys.platform != "win32"
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE = 5.0
+
+
+def start_keeper(argv: list[str]) -> "subprocess.Popen[bytes]":
+    """For the worker. The process that this returns ends only after the keeper and its tasks."""
+    import subprocess
+
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(argv, stdin=quiet, stdout=quiet, cwd="/", start_new_session=True)
+
+
+def contain(name: str, use_cgroup: bool) -> Tree:
+    """Splits this process in two, and returns in the keeper."""
+    _become_subreaper()
+    cgroup = Cgroup.create(name) if use_cgroup else None
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # Blocked across the fork: the guard never takes it, and the keeper once it has a handler.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+    if keeper := os.fork():
+        _stand_guard(keeper, cgroup)
+    _become_subreaper()
+    return Tree(cgroup)
+
+
+def sweep(name: str, door: str, adopted: Sequence[Sequence[int]]) -> list[int]:
+    """For the worker: one round of killing what neither keeper nor guard has. Returns their pids.
+
+    With both dead and no cgroup, a process is known only by HOPQ_KEEPER in its environment or in
+    an ancestor's.
+    """
+    cgroup = Cgroup.of(name)
+    marker = b"\0HOPQ_KEEPER=" + os.fsencode(door) + b"\0"
+    found = list(filter(None, map(procfs.current, adopted)))
+    inside = cgroup.pids() if cgroup else set()
+    for each in filter(None, map(procfs.stat, procfs.all_pids())):
+        with contextlib.suppress(OSError), open(f"/proc/{each.pid}/environ", "rb") as file:
+            if each.pid in inside or marker in b"\0" + file.read():
+                found.append(each)
+    found += procfs.descendants(each.pid for each in found)
+    found = [each for each in found if not each.is_dead and each.pid != os.getpid()]
+    for each in found:
+        procfs.kill(each.process)
+    if cgroup:
+        cgroup.kill()
+        cgroup.remove()
+    return sorted(inside | {each.pid for each in found})
+
+
+def release(name: str) -> None:
+    """For the worker: removes what a keeper that was killed while idle may have left."""
+    if cgroup := Cgroup.of(name):
+        cgroup.remove()
+
+
+def _become_subreaper() -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
+
+
+def _stand_guard(keeper: int, cgroup: Cgroup | None) -> NoReturn:
+    _, status = os.waitpid(keeper, os.WUNTRACED)
+    if os.WIFSTOPPED(status):  # it could no longer enforce a lease or a time limit
+        os.kill(keeper, signal.SIGKILL)
+    deadline = time.monotonic() + _PATIENCE
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if cgroup:
+                cgroup.kill()
+            kill_descendants()
+            while os.waitpid(-1, os.WNOHANG)[0] and time.monotonic() < deadline:
+                pass
+            time.sleep(0.002)
+    if cgroup:
+        cgroup.remove()
+    os._exit(0)

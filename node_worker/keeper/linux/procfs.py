@@ -1,0 +1,137 @@
+"""Finds and signals processes by pid and start time, never by pid alone."""
+
+import contextlib
+import errno
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+assert sys.platform != "win32"
+
+Process = tuple[int, int]  # the pid, and its start in clock ticks since boot
+
+
+class Stat(NamedTuple):
+    pid: int
+    state: str
+    parent: int
+    group: int
+    threads: int
+    start: int
+
+    @property
+    def process(self) -> Process:
+        return self.pid, self.start
+
+    @property
+    def is_dead(self) -> bool:
+        # A leader that has exited is a zombie while its other threads run on.
+        return self.state in "ZX" and self.threads <= 1
+
+
+def clock() -> float:
+    """The same in every process, and running through a suspend, as a lease must."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def boot_id() -> str:
+    """Changes when every process has died: at a reboot, or when a container starts anew."""
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        kernel = file.read().strip()
+    first = stat(1)
+    return f"{kernel}/{os.stat('/proc/self/ns/pid').st_ino}/{first.start if first else 0}"
+
+
+def stat(pid: int) -> Stat | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read().rpartition(b")")[2].split()  # the name may hold anything
+        parent, group, threads, start = (int(fields[at]) for at in (1, 2, 17, 19))
+    except (OSError, IndexError):
+        return None
+    return Stat(pid, fields[0].decode(), parent, group, threads, start)
+
+
+def identify(pid: int) -> Process | None:
+    found = stat(pid)
+    return found.process if found else None
+
+
+def current(process: Sequence[int]) -> Stat | None:
+    """Its facts now, unless it has ended."""
+    found = stat(process[0])
+    return found if found and found.start == process[1] and not found.is_dead else None
+
+
+def is_alive(process: Sequence[int]) -> bool:
+    return current(process) is not None
+
+
+def send(process: Sequence[int], number: int) -> None:
+    pid = process[0]
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        try:
+            handle = os.pidfd_open(pid)
+        except OSError as error:
+            # Before Linux 5.3, or in a sandbox without pidfds, the check below is all there is.
+            if error.errno != errno.ESRCH and is_alive(process):
+                os.kill(pid, number)
+            return
+        try:
+            if is_alive(process):  # checked after opening, so the handle is of this very process
+                signal.pidfd_send_signal(handle, number)
+        finally:
+            os.close(handle)
+
+
+def terminate(process: Sequence[int]) -> None:
+    send(process, signal.SIGTERM)
+    send(process, signal.SIGCONT)
+
+
+def kill(process: Sequence[int]) -> None:
+    send(process, signal.SIGKILL)
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def descendants(roots: Iterable[int]) -> list[Stat]:
+    """Parents before their children, zombies included."""
+    children = _children_finder()
+    found: list[Stat] = []
+    parents = list(roots)
+    seen = set(parents)
+    for parent in parents:
+        for pid in children(parent):
+            # A parent that is not one of ours means that the pid has just been reused.
+            if pid not in seen and (child := stat(pid)) and child.parent in seen:
+                seen.add(pid)
+                parents.append(pid)
+                found.append(child)
+    return found
+
+
+def _children_finder() -> Callable[[int], Iterable[int]]:
+    if os.path.exists("/proc/thread-self/children"):
+        return _listed_children
+    by_parent: dict[int, list[int]] = {}
+    for each in filter(None, map(stat, all_pids())):
+        by_parent.setdefault(each.parent, []).append(each.pid)
+    return lambda parent: by_parent.get(parent, ())
+
+
+def _listed_children(parent: int) -> list[int]:
+    pids: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{parent}/task"):
+            with (
+                contextlib.suppress(OSError),
+                open(f"/proc/{parent}/task/{thread}/children") as file,
+            ):
+                pids += map(int, file.read().split())
+    return pids

@@ -1,0 +1,116 @@
+"""Where an attempt's output goes: the spool, within its caps, or a file of the user's."""
+
+import base64
+import contextlib
+import os
+import shutil
+import stat
+
+from node_worker.keeper import layout
+from node_worker.keeper.lines import Line
+
+_TAIL_BYTES = 2048
+_TAIL_LINES = 20
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_NO_WAIT: int = getattr(os, "O_NONBLOCK", 0)
+
+
+class Tail:
+    def __init__(self) -> None:
+        self._end = b""
+
+    def write(self, data: bytes) -> None:
+        self._end = (self._end + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+
+    def lines(self) -> bytes:
+        return b"".join(self._end.splitlines(keepends=True)[-_TAIL_LINES:])
+
+    def text(self) -> str:
+        return self.lines().decode(errors="replace").strip()
+
+    def encoded(self) -> str:
+        return base64.urlsafe_b64encode(self.lines()).decode()
+
+
+class Spooled:
+    """One stream, kept from its start until a cap is reached. A silent one makes no file."""
+
+    def __init__(self, path: str, caps: Line) -> None:
+        self._path = path
+        self._caps = caps
+        self._file = self._ledger = -1
+        self._size = self._blocks = self._dropped = 0
+        self._tail = Tail()
+
+    def write(self, data: bytes) -> None:
+        self._tail.write(data)
+        kept = 0
+        if not self._dropped:  # never again after a gap: what is kept is exact
+            with contextlib.suppress(OSError):
+                room = self._reserve(min(len(data), self._caps["stream"] - self._size))
+                kept = os.write(self._file, data[:room])
+        self._size += kept
+        self._dropped += len(data) - kept
+
+    def opened(self) -> Line | None:
+        return None
+
+    def close(self, with_tail: bool) -> Line | None:
+        for descriptor in (self._file, self._ledger):
+            if descriptor >= 0:
+                os.close(descriptor)
+        if not self._size and not self._dropped:
+            return None
+        tail = self._tail.encoded() if with_tail or self._dropped else ""
+        return {"size": self._size, "dropped": self._dropped, "tail": tail}
+
+    def _reserve(self, wanted: int) -> int:
+        folder = os.path.dirname(self._path)
+        if self._file < 0:
+            os.makedirs(folder, 0o700, exist_ok=True)
+            self._ledger = os.open(layout.ledger(folder), _APPEND, 0o600)
+            self._file = os.open(self._path, _APPEND | os.O_TRUNC, 0o600)
+        blocks = -(-(self._size + wanted) // layout.BLOCK) - self._blocks
+        if blocks > 0:
+            used = os.fstat(self._ledger).st_size * layout.BLOCK
+            free = shutil.disk_usage(folder).free - self._caps["floor"]
+            # A job may never hold more than it leaves free, so it takes at most half of the disk.
+            room = min(self._caps["job"] - used, (free - used) // 2)
+            blocks = max(min(blocks, room // layout.BLOCK), 0)
+            self._blocks += os.write(self._ledger, b"." * blocks)
+        return min(wanted, self._blocks * layout.BLOCK - self._size)
+
+
+class UserFile:
+    """A file that the task writes to directly. The attempt's part is from `start` to the end."""
+
+    def __init__(self, target: Line) -> None:
+        self._path: str = target["path"]
+        self._name: str = target["name"]  # the same, as it is written on the wire
+        os.makedirs(os.path.dirname(self._path) or ".", exist_ok=True)
+        # Without waiting, or a FIFO that nobody reads would stop the keeper.
+        flags = _APPEND | _NO_WAIT | (os.O_TRUNC if target["truncate"] else 0)
+        self.descriptor = os.open(self._path, flags, 0o666)
+        if _NO_WAIT:
+            os.set_blocking(self.descriptor, True)
+        self._start = self._length()
+
+    def opened(self) -> Line | None:
+        return {"path": self._name, "start": self._start}
+
+    def close(self, with_tail: bool) -> Line | None:
+        size, tail = max(self._length() - self._start, 0), Tail()
+        with contextlib.suppress(OSError):
+            os.close(self.descriptor)
+            if with_tail and size:
+                with open(self._path, "rb") as file:
+                    file.seek(self._start + max(size - _TAIL_BYTES, 0))
+                    tail.write(file.read(_TAIL_BYTES))
+        return {"path": self._name, "start": self._start, "size": size, "tail": tail.encoded()}
+
+    def _length(self) -> int:
+        try:
+            facts = os.fstat(self.descriptor)
+        except OSError:
+            return 0
+        return facts.st_size if stat.S_ISREG(facts.st_mode) else 0

@@ -1,0 +1,210 @@
+"""A keeper's main loop: takes orders from whichever worker is attached, and keeps its record."""
+
+import contextlib
+import os
+import socket
+import time
+from functools import partial
+
+from node_worker.keeper import layout, lines, system
+from node_worker.keeper.attempt import Attempt
+from node_worker.keeper.custody import Custody, Phase
+from node_worker.keeper.lines import Line
+
+_ATTACH_WITHIN = 10.0
+# A task that is over by then is reported once, not twice.
+_REPORT_START_AFTER = 0.01
+_SHUTDOWN_GRACE = 5.0
+
+
+class Keeper:
+    def __init__(self, spool: str, name: str, tree: system.Tree) -> None:
+        self._spool = spool
+        self._door = layout.door(spool, name)
+        self._tree = tree
+        self._loop = system.Loop()
+        flags = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+        self._record = os.open(layout.record(spool, name), flags)
+        self._write({"op": "keeper", "process": system.identify(os.getpid())})
+        self._listener = system.listen(self._door)
+        self._loop.watch(self._listener, self._accept)
+        self._worker: socket.socket | None = None
+        self._peers: dict[socket.socket, lines.Unpacker] = {}
+        self._plan: Line = {}
+        self._current: tuple[Attempt, Custody] | None = None
+        self._start_news_at: float | None = None
+        self._told_frozen = False
+        self._unrecorded: Line | None = None  # a result that the spool had no room for
+        self._leave_at = system.clock() + _ATTACH_WITHIN
+        self._retiring = False
+
+    def run(self) -> None:
+        while True:
+            now = system.clock()
+            if self._loop.take_termination():
+                self._shut_down(now)
+            due = self._advance(now)
+            if self._current is None:
+                needed = self._worker or self._unrecorded
+                if self._retiring or (not needed and now >= self._leave_at):
+                    return
+                due = float("inf") if needed else self._leave_at
+            self._loop.wait(due - system.clock())
+
+    def _advance(self, now: float) -> float:
+        if self._current is None:
+            return float("inf")
+        attempt, custody = self._current
+        for pid, exit_code, signal in self._tree.reap():
+            custody.exited(pid, exit_code, signal, now)
+        due = custody.advance(now)
+        if custody.phase is Phase.DONE:
+            self._finish(attempt.finish(custody.result))
+            return due
+        if custody.has_started and self._start_news_at is not None:
+            if now < self._start_news_at:
+                due = min(due, self._start_news_at)
+            else:
+                self._start_news_at = None
+                self._tell({"op": "started", "facts": attempt.facts})
+        frozen = custody.frozen_at is not None
+        if frozen and not self._told_frozen:
+            self._tell({"op": "frozen", "seq": attempt.facts["seq"]})
+        self._told_frozen = frozen
+        return min(due, now + self._tree.poll_interval(custody.phase is not Phase.RUNNING))
+
+    def _finish(self, facts: Line) -> None:
+        self._current = None
+        # What could not be killed would count as the next attempt's.
+        self._retiring |= facts.get("stopped") == "unkillable"
+        line = {"op": "ended", "facts": facts, "retiring": self._retiring}
+        try:
+            self._write(line)
+        except OSError:
+            self._unrecorded = line
+        self._tell(line)
+
+    def _accept(self) -> None:
+        peer = system.accept(self._listener)
+        if peer is not None:
+            self._peers[peer] = lines.Unpacker()
+            self._loop.watch(peer, partial(self._read, peer))
+
+    def _read(self, peer: socket.socket) -> None:
+        try:
+            data = peer.recv(2**16)
+        except OSError:
+            data = b""
+        if not data:
+            self._drop(peer)
+            return
+        for line in self._peers[peer].feed(data):
+            if line["op"] == "attach":
+                self._attach(peer)
+            elif line["op"] == "adopt":
+                with contextlib.suppress(OSError):
+                    peer.sendall(lines.pack({"op": "adopted", "error": self._adopt(line["pid"])}))
+            elif peer is self._worker:
+                self._obey(line, system.clock())
+
+    def _drop(self, peer: socket.socket) -> None:
+        self._loop.forget(peer)
+        del self._peers[peer]
+        peer.close()
+        if peer is self._worker:
+            self._worker, self._leave_at = None, 0
+
+    def _attach(self, peer: socket.socket) -> None:
+        # The old worker's unread orders go with it, so what is said here stays true.
+        if self._worker and self._worker is not peer:
+            self._drop(self._worker)
+        self._worker = peer
+        hello: Line = {"op": "hello", "unrecorded": self._unrecorded}
+        if self._current:
+            attempt, custody = self._current
+            hello |= {
+                "seq": attempt.facts["seq"],
+                "start": attempt.facts if custody.has_started else None,
+                "frozen": custody.frozen_at is not None,
+                "stopping": custody.stopping,
+                "forced": custody.forced,
+            }
+        self._tell(hello)
+
+    def _obey(self, order: Line, now: float) -> None:
+        op = order["op"]
+        if op == "plan":
+            self._plan = order
+        elif op == "run":
+            self._begin(order, now)
+        elif op == "retire":
+            self._retiring = True
+        if op in ("plan", "run", "retire"):
+            return
+        self._advance(now)  # a lease that has run out is acted on before any order
+        if self._current is None or self._current[0].facts["seq"] != order.get("seq"):
+            return
+        custody = self._current[1]
+        match op:
+            case "renew":
+                custody.renew(order["lease"], order["thaw"], now)
+                if order["thaw"]:
+                    self._told_frozen = False  # if it stays frozen, that is news
+            case "stop":
+                custody.stop("canceled", order["reason"], order["force"], order["grace"], now)
+            case "discard":
+                custody.lose(order["why"], None, now)
+            case "signal":
+                custody.signal(order["signal"])
+            case "limit":
+                custody.time_limit = order["time_limit"]
+
+    def _begin(self, order: Line, now: float) -> None:
+        if self._current or self._retiring or now >= order["lease"]:
+            self._tell({"op": "declined", "seq": order["seq"]})
+            return
+        attempt = Attempt(self._spool, self._door, self._plan, order, self._tree, self._loop)
+        try:
+            # Before the start: an attempt with no record has never run.
+            self._write({"op": "start", "facts": attempt.facts, "holding": self._plan["holding"]})
+        except OSError as error:
+            fault = f"the spool cannot be written: {error.strerror}"
+            failure = {"cause": "launch_failed", "error": fault, "node_fault": fault}
+            self._tell({"op": "ended", "facts": attempt.facts | failure | {"ended": time.time()}})
+            return
+        self._unrecorded = None
+        self._start_news_at = now + _REPORT_START_AFTER
+        custody = Custody(self._plan, order["time_limit"], order["lease"], attempt, now)
+        self._current = attempt, custody
+
+    def _adopt(self, pid: int) -> str | None:
+        if self._current is None or self._current[1].phase in (Phase.KILL, Phase.EPILOG):
+            return "its task has ended"
+        try:
+            process = self._tree.adopt(pid)
+        except OSError as error:
+            return error.strerror or str(error)
+        with contextlib.suppress(OSError):  # for the worker, should this keeper be killed
+            self._write({"op": "adopted", "process": process})
+        return None
+
+    def _shut_down(self, now: float) -> None:
+        self._retiring = True
+        if self._current:
+            self._current[1].lose("its node was shut down", _SHUTDOWN_GRACE, now)
+
+    def _write(self, line: Line) -> None:
+        # The line break in front ends any line that a full disk has torn.
+        data = b"\n" + lines.pack(line)
+        if os.write(self._record, data) < len(data):
+            raise OSError(28, "No space left on device")
+
+    def _tell(self, line: Line) -> None:
+        if self._worker:
+            with contextlib.suppress(OSError):  # the next worker reads the record
+                self._worker.sendall(lines.pack(line))
+
+
+def main(spool: str, name: str, containment: str) -> None:
+    tree = system.contain(name, use_cgroup=containment == "cgroup")
+    Keeper(spool, name, tree).run()

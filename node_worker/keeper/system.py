@@ -1,0 +1,34 @@
+"""What keepers and workers need of the operating system, under one set of names."""
+
+from node_worker.keeper.linux.door import accept, connect, listen
+from node_worker.keeper.linux.guard import contain, release, start_keeper, sweep
+from node_worker.keeper.linux.loop import Loop
+from node_worker.keeper.linux.procfs import (
+    Process,
+    boot_id,
+    clock,
+    identify,
+    is_alive,
+    kill,
+    terminate,
+)
+from node_worker.keeper.linux.tree import Tree
+
+__all__ = [
+    "Loop",
+    "Process",
+    "Tree",
+    "accept",
+    "boot_id",
+    "clock",
+    "connect",
+    "contain",
+    "identify",
+    "is_alive",
+    "kill",
+    "listen",
+    "release",
+    "start_keeper",
+    "sweep",
+    "terminate",
+]

@@ -1,0 +1,253 @@
+"""A node's keepers: hands attempts to idle ones, and finds the busy ones again after a restart."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from broker.protocol.attempts import Result, Start
+from broker.protocol.states import Cause
+from node_worker import plans
+from node_worker.keeper import lines, system
+from node_worker.keeper.lines import Line
+from node_worker.keeper_link import KeeperLink
+from node_worker.messages import Declined, Frozen, Held, KeeperOrder, Phase, Run, StopRun
+from node_worker.settings import WorkerSettings
+from node_worker.spool import Record, Spool
+
+log = logging.getLogger("hopq.worker")
+
+_RUNS_PER_KEEPER = 5_000  # so that no record grows without end
+_IDLE_SECONDS = 60.0
+_STOP_MARGIN = 5.0
+
+
+class KeeperPool:
+    def __init__(
+        self,
+        spool: Spool,
+        node: str,
+        settings: WorkerSettings,
+        tell: Callable[[object], None],
+        background: Callable[[Coroutine[Any, Any, None]], object],
+    ) -> None:
+        self._spool = spool
+        self._node = node
+        self._settings = settings
+        self._tell = tell
+        self._background = background
+        self._idle: list[KeeperLink] = []
+        self._busy: dict[int, tuple[KeeperLink, Run | None]] = {}
+        self._last_plan: tuple[object, bytes] = (None, b"")
+        # A record is deleted once its keeper has gone and the scheduler has all of its results.
+        self._needed: dict[str, set[int]] = {}
+        self._record_of: dict[int, str] = {}
+        self._gone: set[str] = set()
+        self._resume: list[tuple[KeeperLink, list[Line]]] = []
+
+    async def recover(self) -> list[Held]:
+        """Every attempt that has started on this spool and whose record has not been deleted."""
+        found = await asyncio.gather(*map(self._recover, self._spool.keeper_names()))
+        return [held for group in found for held in group]
+
+    def run(self, order: Run) -> None:
+        seq = order.item.seq
+        try:
+            link = self._idle.pop() if self._idle else self._start()
+        except OSError as error:
+            self._fail_soon(order, f"cannot start a keeper: {error.strerror}")
+            return
+        key, data = plans.plan_key(order.launch), lines.pack(plans.run(order, self._node))
+        if link.plan != key:
+            if self._last_plan[0] != key:
+                self._last_plan = key, lines.pack(plans.plan(order.launch, self._settings))
+            link.plan, data = key, self._last_plan[1] + data
+        link.runs += 1
+        link.send(data)
+        self._busy[seq] = link, order
+        self._hold(link.name, seq)
+
+    def order(self, order: KeeperOrder) -> None:
+        link, run = self._busy.get(order.seq, (None, None))
+        if link is None:
+            return
+        link.send(lines.pack(plans.order(order)))
+        if isinstance(order, StopRun) and run:
+            # A keeper that is stuck, on a dead mount say, must not keep its task stopping for ever.
+            step, node = run.launch.step, self._settings.node
+            graceful = (step.on_stop_timeout or 0) + max(order.order.grace or 0, step.grace or 0)
+            epilog = node.epilog_timeout + run.launch.kill_timeout if node.epilog else 0
+            limit = graceful * (not order.order.force) + run.launch.kill_timeout + epilog
+            asyncio.get_running_loop().call_later(limit + _STOP_MARGIN, self._give_up_on, order.seq)
+
+    def forget(self, seqs: list[int]) -> None:
+        for seq in seqs:
+            if name := self._record_of.pop(seq, None):
+                self._needed[name].discard(seq)
+                self._remove_if_done(name)
+
+    def tidy(self) -> None:
+        """Lets go of keepers that have long been idle, but keeps one ready."""
+        while len(self._idle) > 1 and self._idle[0].idle_since < system.clock() - _IDLE_SECONDS:
+            self._retire(self._idle.pop(0))
+        if not self._idle and not self._busy:
+            try:
+                self._idle.append(self._start())
+            except OSError as error:
+                log.warning("cannot start a keeper: %s", error)
+
+    def hang_up(self) -> None:
+        for link in [*self._idle, *(link for link, _ in self._busy.values())]:
+            link.hang_up()
+
+    def _start(self) -> KeeperLink:
+        link = KeeperLink.start(self._spool, self._settings.node.cgroups, self._on_line)
+        self._needed[link.name] = set()
+        self._background(self._attach_and_watch(link))
+        return link
+
+    async def _attach_and_watch(self, link: KeeperLink) -> None:
+        await self._watch(link, attached=await link.attach() is not None)
+
+    async def _watch(self, link: KeeperLink, attached: bool) -> None:
+        if attached:
+            await link.closed.wait()
+        if link in self._idle:
+            self._idle.remove(link)
+        record, left = await link.clear_up()
+        for seq, (_, run) in [each for each in self._busy.items() if each[1][0] is link]:
+            del self._busy[seq]
+            if seq in record.starts:
+                self._tell(self._result_in(record, seq, left))
+            elif attached or run is None:
+                self._decline(seq)
+            else:
+                self._fail_soon(run, "a keeper exited as it started; see the worker's log")
+        self._gone.add(link.name)
+        self._remove_if_done(link.name)
+
+    async def _recover(self, name: str) -> list[Held]:
+        early: list[Line] = []  # what it says before the actor exists
+        link = KeeperLink(self._spool, name, lambda _, line: early.append(line))
+        self._needed[name] = set()
+        alive = bool(self._spool.read(name).processes())
+        hello = await link.attach() if alive else None
+        left: list[int] = []
+        if hello and hello.get("seq") is not None:
+            record = self._spool.read(name)
+            self._busy[hello["seq"]] = link, None
+            self._resume.append((link, early))
+        else:
+            record, left = await link.clear_up()
+            self._gone.add(name)
+        if hello and hello["unrecorded"]:
+            facts = hello["unrecorded"]["facts"]
+            record.results[facts["seq"]] = facts
+        found = []
+        for seq, line in record.starts.items():
+            held = Held(seq, line["facts"]["task"], line["facts"]["attempt"], **line["holding"])
+            if hello and hello.get("seq") == seq:
+                held.phase, held.start = Phase.RUNNING, hello["start"] and Start(**hello["start"])
+                held.frozen, held.stopping, held.forced = (
+                    hello["frozen"],
+                    hello["stopping"],
+                    hello["forced"],
+                )
+            else:
+                held.phase, held.result = Phase.ENDED, self._result_in(record, seq, left)
+            found.append(held)
+            self._hold(name, seq)
+        self._remove_if_done(name)
+        return found
+
+    def resume(self) -> None:
+        """Starts listening to the keepers that `recover` found busy."""
+        for link, early in self._resume:
+            link.on_line = self._on_line
+            for line in early:
+                self._on_line(link, line)
+            self._background(self._watch(link, attached=True))
+        self._resume.clear()
+
+    def _on_line(self, link: KeeperLink, line: Line) -> None:
+        match line["op"]:
+            case "started":
+                self._tell(Start.model_validate(line["facts"]))
+            case "frozen":
+                self._tell(Frozen(line["seq"]))
+            case "declined":
+                self._release(link, line["seq"], reusable=False)
+                self._decline(line["seq"])
+            case "ended":
+                result = _result(line["facts"])
+                self._release(link, result.seq, reusable=not line.get("retiring"))
+                self._tell(result)
+
+    def _release(self, link: KeeperLink, seq: int, reusable: bool) -> None:
+        _, run = self._busy.pop(seq)
+        # One that an earlier worker started may be of an older release, or under other settings.
+        if reusable and run and link.runs < _RUNS_PER_KEEPER:
+            link.idle_since = system.clock()
+            self._idle.append(link)
+        else:
+            self._retire(link)
+
+    @staticmethod
+    def _retire(link: KeeperLink) -> None:
+        link.send(lines.pack({"op": "retire"}))
+
+    def _give_up_on(self, seq: int) -> None:
+        if seq in self._busy:
+            link = self._busy[seq][0]
+            log.warning("the keeper %s did not stop its task in time, and is killed", link.name)
+            link.hang_up()
+
+    def _decline(self, seq: int) -> None:
+        self.forget([seq])
+        self._tell(Declined(seq))
+
+    def _fail_soon(self, run: Run, fault: str) -> None:
+        item, now = run.item, time.time()
+        result = Result(
+            seq=item.seq,
+            task=item.task,
+            attempt=item.attempt,
+            started=now,
+            ended=now,
+            cause=Cause.LAUNCH_FAILED,
+            error=fault,
+            node_fault=fault,
+        )
+        asyncio.get_running_loop().call_soon(self._tell, result)
+
+    def _result_in(self, record: Record, seq: int, left: list[int]) -> Result:
+        if seq in record.results:
+            return _result(record.results[seq])
+        facts = record.starts[seq]["facts"] | {"ended": time.time(), "cause": Cause.NODE_LOST}
+        same_boot = record.boot == system.boot_id()
+        facts["error"] = "its keeper was killed" if same_boot else f"{self._node} rebooted"
+        if left:
+            pids = ", ".join(map(str, left[:10]))
+            facts |= {
+                "stopped": "unkillable",
+                "node_fault": f"task {facts['task']}: cannot kill pid {pids}",
+            }
+        return _result(facts)
+
+    def _hold(self, name: str, seq: int) -> None:
+        self._needed[name].add(seq)
+        self._record_of[seq] = name
+
+    def _remove_if_done(self, name: str) -> None:
+        if name in self._gone and not self._needed[name]:
+            self._gone.remove(name)
+            del self._needed[name]
+            self._spool.remove(name)
+
+
+def _result(facts: Line) -> Result:
+    for key in ("error", "node_fault"):  # the system's words may hold bytes that are not UTF-8
+        if facts.get(key):
+            facts[key] = facts[key][:2_000].encode(errors="backslashreplace").decode()
+    return Result.model_validate(facts)

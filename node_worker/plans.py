@@ -1,0 +1,132 @@
+"""Turns launches and the actor's orders into the lines that a keeper understands."""
+
+import os
+from dataclasses import asdict
+
+from broker.protocol.ids import CLEANUP_STEP, HOOK_STEPS
+from broker.protocol.node_messages import Launch
+from broker.protocol.specs import fill_path, varies_by_task
+from broker.protocol.states import StopKind
+from broker.protocol.text import from_wire
+from node_worker.keeper.lines import Line
+from node_worker.messages import Discard, KeeperOrder, LimitRun, Renew, Run, SignalRun, StopRun
+from node_worker.settings import WorkerSettings
+
+# What a task gets from its node when it comes with no environment of its own.
+_BASICS = (
+    "PATH HOME USER LOGNAME LANG TMPDIR SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT TEMP TMP "
+    "USERNAME USERPROFILE APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES"
+)
+# A job that was submitted from inside a task must not take these for its own.
+_NOT_INHERITED = ("HOPQ_ITEM", "HOPQ_RESULTS", "HOPQ_PIDS", "HOPQ_CAUSE")
+_REASONS = {StopKind.CANCEL: "canceled", StopKind.FINISH: "finished", StopKind.REQUEUE: "requeued"}
+
+
+def plan_key(launch: Launch) -> tuple[object, ...]:
+    """Launches with equal keys have equal plans, so a keeper is sent one only once."""
+    return launch.job, launch.step.name, launch.generation, launch.revision, launch.step.cpus
+
+
+def plan(launch: Launch, settings: WorkerSettings) -> Line:
+    step, spool = launch.step, settings.spool
+    base = launch.env
+    if base is None:
+        base = {name: os.environ[name] for name in _BASICS.split() if name in os.environ}
+    env = {name: value for name, value in base.items() if name not in _NOT_INHERITED}
+    if step.cwd and "PWD" in env:
+        env["PWD"] = step.cwd
+    line: Line = {
+        "op": "plan",
+        "job": launch.job,
+        "command": command(step.command),
+        "cwd": step.cwd and from_wire(step.cwd),
+        "env": {from_wire(name): from_wire(value) for name, value in (env | step.env).items()},
+        "umask": launch.umask,
+        "grace": step.grace or 0,
+        "stop_signal": step.stop_signal or "TERM",
+        "warn_signal": step.warn_signal and asdict(step.warn_signal),
+        "kill_timeout": launch.kill_timeout,
+        "abandon_after": launch.abandon_after,
+        "freeze": step.on_isolation != "continue",
+        "caps": {"stream": spool.max_stream, "job": spool.max_job, "floor": 2 * spool.min_free},
+        # What a restarted worker must know to take the attempt back.
+        "holding": {
+            "job": launch.job,
+            "generation": launch.generation,
+            "cpus": step.cpus or 0,
+            "memory": step.memory or 0,
+            "is_cleanup": step.name == CLEANUP_STEP,
+        },
+    }
+    scripts = {"on_stop": (step.on_stop, step.on_stop_timeout or 0)}
+    if step.name not in HOOK_STEPS:
+        scripts["prolog"] = settings.node.prolog, settings.node.prolog_timeout
+        scripts["epilog"] = settings.node.epilog, settings.node.epilog_timeout
+    for role, (script, timeout) in scripts.items():
+        if script is not None:
+            line[role] = {"command": command(script), "timeout": timeout}
+    return line
+
+
+def run(order: Run, node: str) -> Line:
+    launch, item, step = order.launch, order.item, order.launch.step
+    line: Line = {
+        "op": "run",
+        "seq": item.seq,
+        "task": item.task,
+        "attempt": item.attempt,
+        "time_limit": item.time_limit or step.time_limit,
+        "lease": order.lease,
+        "variables": {
+            "HOPQ_JOB_ID": str(launch.job),
+            "HOPQ_TASK_ID": item.task,
+            "HOPQ_INDEX": str(item.index),
+            "HOPQ_ATTEMPT": str(item.attempt),
+            "HOPQ_NODE": node,
+            "HOPQ_CPUS": str(step.cpus or 1),
+        },
+    }
+    for name, template in (("stdout", step.output), ("stderr", step.error or step.output)):
+        if template:
+            path = fill_path(
+                template,
+                job=launch.job,
+                task=item.task,
+                index=item.index,
+                attempt=item.attempt,
+                node=node,
+            )
+            if step.cwd:
+                path = os.path.join(step.cwd, path)
+            own = launch.tasks == 1 or varies_by_task(template)
+            line[name] = {
+                "path": from_wire(path),
+                "name": path,
+                "truncate": own and item.attempt == 1,
+            }
+    return line
+
+
+def order(effect: KeeperOrder) -> Line:
+    match effect:
+        case Renew(seq, lease, thaw):
+            return {"op": "renew", "seq": seq, "lease": lease, "thaw": thaw}
+        case StopRun(seq, how):
+            reason = _REASONS[how.kind]
+            return {
+                "op": "stop",
+                "seq": seq,
+                "reason": reason,
+                "force": how.force,
+                "grace": how.grace,
+            }
+        case Discard(seq, why):
+            return {"op": "discard", "seq": seq, "why": why}
+        case SignalRun(seq, signal):
+            return {"op": "signal", "seq": seq, "signal": signal}
+        case LimitRun(seq, time_limit):
+            return {"op": "limit", "seq": seq, "time_limit": time_limit}
+
+
+def command(words: tuple[str, ...] | str) -> list[str] | str:
+    return from_wire(words) if isinstance(words, str) else [from_wire(word) for word in words]

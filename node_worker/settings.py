@@ -1,0 +1,40 @@
+"""The worker's sections of the settings."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from broker.protocol.base import Section
+from broker.protocol.specs import Command, Period
+from broker.protocol.units import Size
+
+_GIB = 2**30
+
+
+class NodeSettings(Section):
+    prolog: Command | None = None
+    prolog_timeout: Period = 60.0
+    epilog: Command | None = None
+    epilog_timeout: Period = 60.0
+    health_check: Command | None = None
+    health_check_timeout: Period = 30.0
+    health_interval: Period = 30.0
+    reboot: Command | None = None
+    reboot_on: Literal["node", "scheduler"] = "node"
+    reboot_timeout: Period = 60.0
+    boot_timeout: Period = 900.0
+    reserved_memory: Size = 0
+    cgroups: bool = True
+
+
+class SpoolSettings(Section):
+    max_stream: Size = 2 * _GIB  # of one attempt's stdout, and of its stderr
+    max_job: Size = 16 * _GIB
+    max_total: Size = 64 * _GIB
+    keep: Period = 14 * 86_400.0
+    min_free: Size = 64 * 2**20  # with less, the node drains; output stops at twice as much
+
+
+class WorkerSettings(Section):
+    node: NodeSettings = Field(default_factory=NodeSettings)
+    spool: SpoolSettings = Field(default_factory=SpoolSettings)

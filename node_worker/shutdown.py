@@ -1,0 +1,27 @@
+"""Ends every task and keeper of a spool whose worker has stopped."""
+
+import asyncio
+from pathlib import Path
+
+from node_worker.keeper import system
+from node_worker.keeper_link import KeeperLink
+from node_worker.spool import Spool
+
+_PATIENCE = 8.0
+
+
+async def end_keepers(folder: Path) -> None:
+    """Their tasks get a short grace, and are recorded as lost, to run again when a node is up."""
+    spool = Spool(folder)
+    await asyncio.gather(*(_end(spool, name) for name in spool.keeper_names()))
+
+
+async def _end(spool: Spool, name: str) -> None:
+    deadline = system.clock() + _PATIENCE
+    asked = False
+    while (record := spool.read(name)).processes() and system.clock() < deadline:
+        if record.keeper and not asked:
+            system.terminate(record.keeper)
+            asked = True
+        await asyncio.sleep(0.01)
+    await KeeperLink(spool, name, lambda *_: None).clear_up()
