@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+PIPE_CLOSED = 141
+
 # Spelt out, because importing their enums would slow down --help and completion.
 STATES = ("queued", "held", "running", "stopping", "finished", "failed", "canceled")
 CAUSES = (
@@ -41,6 +43,12 @@ class Command(click.Command):
 
 class Group(Command, click.Group):
     command_class = Command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click would make it 1, which means "refused" here
+            return PIPE_CLOSED
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # related ones side by side, rather than by the alphabet

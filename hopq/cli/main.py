@@ -8,11 +8,10 @@ from typing import NoReturn
 import click
 
 from hopq.cli import cluster, control, nodes, queries, submit, watch
-from hopq.cli.command import Group
+from hopq.cli.command import PIPE_CLOSED, Group
 from hopq.errors import HopqError, InvalidInput
 
 _INTERRUPTED = 130
-_PIPE_CLOSED = 141
 
 
 @click.group(cls=Group, example="hopq run -- echo hello")
@@ -48,7 +47,7 @@ def run() -> NoReturn:
     except (click.Abort, KeyboardInterrupt):
         status = _INTERRUPTED
     except BrokenPipeError:
-        status = _PIPE_CLOSED
+        status = PIPE_CLOSED
     except OSError as error:
         status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
     try:

@@ -80,8 +80,8 @@ def test_arguments_and_environment_arrive_unchanged(running):
     awkward = [b"", b" two  words ", b"$HOME `id` $(id) *", b"a\nb\r\t\x1b[31m", b"--help", b"--"]
     awkward += ["snow \u2603 \U0001f600".encode(), b"latin \xe9 \xff\xfe", b"\\u0000ff {job}"]
     dump = (
-        "import os, sys; "
-        "print([list(map(os.fsencode, sys.argv[1:])), os.environb[b'GIVEN'], os.environb[b'OWN\\xff']])"
+        "import os, sys; env = os.environb; "
+        "print([list(map(os.fsencode, sys.argv[1:])), env[b'GIVEN'], env[b'OWN\\xff']])"
     )
     value = b"=".join(awkward)
     done = running.hopq(

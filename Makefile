@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test test-windows lint benchmark rabbitmq clean
+
+demo: $(VENV)/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+
+test: $(VENV)/dev-installed rabbitmq
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
+
+test-windows: $(VENV)/dev-installed rabbitmq
+	bash tests/windows/setup.sh
+	$(BIN)/pytest tests/windows $(ARGS)
+
+lint: $(VENV)/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --platform win32
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/installed rabbitmq
+	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/cancel.py
+
+rabbitmq: $(VENV)/installed
+	@sh tests/install-rabbitmq.sh $(BIN)/python
+
+clean:
+	rm -rf $(VENV) .wine
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hopq needs Python 3.11 or later; name one with make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable .
+	@touch $@
+
+$(VENV)/dev-installed: $(VENV)/installed
+	$(PIP) --editable '.[dev]'
+	@touch $@
