@@ -7,6 +7,14 @@ from tests.support.rabbit import real_rabbit
 processes.catch_orphans()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a cluster stay in one process when the suite runs in several."""
+    for item in items:
+        if "module_cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def rabbit(tmp_path_factory):
     """The one source of a real RabbitMQ."""
@@ -47,8 +55,7 @@ def running(module_cluster, tmp_path, rabbit):
     strays = [
         processes.describe(process)
         for process in processes.alive_beneath(spared=rabbit.own_processes)
-        if str(module_cluster.home) not in processes.describe(process)
-        and processes.is_running(process)
+        if not processes.is_hopqs_own(process)
     ]
     assert not strays
-    assert all(node.placed == 0 and node.state == "up" for node in client.nodes())
+    assert not any(node.placed or node.drained for node in client.nodes())

@@ -37,6 +37,7 @@ class _Queue:
 class Broker:
     def __init__(self, user: str) -> None:
         self.user = user  # only its owner can reach the socket
+        self.peers: set[asyncio.WriteTransport] = set()
         self.owners: set[str] = set()
         self.clients: dict[str, _Peer] = {}
         self.queues: dict[str, _Queue] = {}
@@ -88,6 +89,7 @@ class _Peer(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.WriteTransport)
         self._transport = transport
+        self._broker.peers.add(transport)
 
     def send(self, header: frames.Header, body: bytes = b"") -> None:
         if not self._transport.is_closing():
@@ -102,6 +104,7 @@ class _Peer(asyncio.Protocol):
             self._transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._broker.peers.discard(self._transport)
         self._broker.owners.discard(self._address)
         self._broker.clients.pop(self._address, None)
         for queue in self._queues:
@@ -153,3 +156,5 @@ async def serve(path: str, user: str) -> None:
             await asyncio.Future()
         finally:
             server.close()
+            for peer in broker.peers:
+                peer.abort()

@@ -132,6 +132,13 @@ class Cluster:
         until(has_joined)
         return worker
 
+    def stop_worker(self, worker):
+        """For an idle one whose spool `down` does not know: its keepers leave when it does."""
+        family = psutil.Process(worker.pid).children(recursive=True)
+        worker.terminate()
+        assert worker.wait(PATIENCE) == 0
+        until(lambda: not any(map(processes.is_running, family)))
+
     def cable(self):
         cable = Cable(credentials.read(self.home / "node.credentials.toml"))
         self._cleanup.callback(cable.close)

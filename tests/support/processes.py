@@ -42,6 +42,13 @@ def describe(process):
         return str(process.pid)
 
 
+def is_hopqs_own(process):
+    """A daemon or a keeper. One that has just exited counts too."""
+    words = describe(process)
+    daemon = any(part in words for part in ("hopq scheduler", "hopq worker", "keeper/start.py"))
+    return daemon or not is_running(process)
+
+
 def fail_if_any_is_left(spared=()):
     """Ends them too, so that one failure does not cause the next."""
     left = alive_beneath(spared)
