@@ -1,12 +1,13 @@
 """The scheduler's sections of the settings."""
 
-from typing import Annotated, Self
+import contextlib
+from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from broker.protocol.base import Section
 from broker.protocol.specs import Command, JobOptions, Name, Period, StepOptions
-from broker.protocol.units import Duration
+from broker.protocol.units import Duration, parse_duration
 
 Count = Annotated[int, Field(ge=0, strict=True)]
 
@@ -20,6 +21,18 @@ class LivenessSettings(Section):
     max_lost_after: Duration = 600.0
     abandon_after: Period = 7 * _DAY
     max_losses: Count = 3  # times that a task is run again after losing its node
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_a_short_lease(cls, given: Any) -> Any:
+        """What is left open shrinks to fit what is given."""
+        with contextlib.suppress(ValueError, TypeError, AttributeError):  # the fields will say why
+            given = dict(given.items())
+            if "lease" in given:
+                given.setdefault("suspect_after", min(parse_duration(given["lease"]) / 2, 6))
+            if "suspect_after" in given:
+                given.setdefault("heartbeat", min(parse_duration(given["suspect_after"]) / 3, 2))
+        return given
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

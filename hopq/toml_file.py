@@ -49,7 +49,9 @@ def parse(data: bytes, path: Path, kind: type[M]) -> M:
     except ValidationError as error:
         place, reason = first_problem(error)
         keys = [str(key) for key in place]
-        if error.errors()[0]["type"] == "extra_forbidden":
+        if error.errors()[0]["type"] == "model_type":
+            reason = f"it must be a table, under the line [{'.'.join(keys)}]"
+        elif error.errors()[0]["type"] == "extra_forbidden":
             reason = f"there is no such setting{_suggestion(kind, keys)}"
         name = ".".join(keys)
         name = name if name.isprintable() else quote(name)

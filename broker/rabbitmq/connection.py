@@ -15,6 +15,7 @@ from broker.transport import AccessDenied, BrokerAway, MailboxTaken
 
 _RESOURCE_LOCKED = 405
 _SETUP_TIMEOUT = 20
+_CLOSE_TIMEOUT = 1
 _AMQP_HEARTBEAT = 10
 
 
@@ -56,21 +57,30 @@ class Connection:
         """Calls a method of the channel, and waits for the broker's answer."""
         answered: asyncio.Future[Any] = asyncio.Future()
         method(*args, callback=_resolver(answered), **kwargs)
-        await self._result(answered)
+        await self._result(
+            answered, f" about {args[0]}" if args and isinstance(args[0], str) else ""
+        )
 
     def close(self) -> None:
         if self._connection:
             with contextlib.suppress(AMQPError):  # it is closed already
                 self._connection.close()
+            asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, self._cut_off)
 
-    async def _result(self, future: asyncio.Future[Any]) -> Any:
+    def _cut_off(self) -> None:
+        # A stuck channel never confirms its close, and the connection would keep our lock for as
+        # long as its heartbeats go on. pika has no public way to drop one.
+        if self._connection and self._connection.is_closing:
+            self._connection._adapter_disconnect_stream()
+
+    async def _result(self, future: asyncio.Future[Any], about: str = "") -> Any:
         await asyncio.wait(
             [future, self._failed], timeout=_SETUP_TIMEOUT, return_when=asyncio.FIRST_COMPLETED
         )
         if self._failed.done():
             raise self._failed.result()
         if not future.done():
-            raise BrokerAway("it does not answer")
+            raise BrokerAway(f"it does not answer{about}")
         return future.result()
 
     def _set_blocked(self, blocked: bool) -> None:

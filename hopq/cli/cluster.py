@@ -14,7 +14,7 @@ from hopq.home import Home
 if TYPE_CHECKING:
     from hopq.status import Status
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_FILE = click.Path(readable=False, path_type=Path)
 _config = click.option("--config", type=_FILE, help="A settings file.")
 _log_file = click.option(
     "--log-file", type=_FILE, help="Log there, with rotation, and not to stderr."
@@ -127,7 +127,7 @@ def scheduler(credentials_file: Path | None, config: Path | None, log_file: Path
 )
 @click.option(
     "--spool",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False, readable=False, path_type=Path),
     help="Its folder.  [default: in HOPQ_HOME]",
 )
 @_daemon_options

@@ -65,6 +65,10 @@ class PrivateRabbit:
         if server is None:
             raise Refused(HOW_TO_INSTALL)
         self.stop()  # the port mapper outlives a server that was killed
+        if (self._folder / "pid").exists():
+            # It was killed. RabbitMQ can then come back with a quorum queue that never elects a
+            # leader again, and nothing in its queues is needed: the journal is the truth.
+            shutil.rmtree(self._folder / "data", ignore_errors=True)
         self._epmd.mkdir(0o700, parents=True, exist_ok=True)
         state = json.loads(self._secrets.read_bytes()) if self._secrets.exists() else {}
         passwords = {user: secrets.token_urlsafe(24) for user in users} | state.get("passwords", {})

@@ -29,31 +29,27 @@ EVERY_COMMAND = [
 
 
 @pytest.mark.parametrize(
-    ("broker", "victim"),
+    ("broker", "part"),
     [
         (None, "scheduler"),
         (None, "n1"),
         ("rabbitmq", "broker"),
-        ("rabbitmq", "broker and its data"),
         ("embedded", "broker"),
     ],
 )
-def test_kill_9_loses_no_submit_reuses_no_id_and_spares_running_tasks(cluster, broker, victim):
+def test_kill_9_loses_no_submit_reuses_no_id_and_spares_running_tasks(cluster, broker, part):
     cluster.up(nodes=1, cpus=2, broker=broker)
     script = f"echo $$ > pid$HOPQ_INDEX; {wait_for_file('go$HOPQ_INDEX')}; exit $HOPQ_INDEX"
     running = cluster.submit(script, array="3-4")
     cluster.until_counts(running, running=2)
     (meanwhile,), (throughout,) = cluster.processes_in("pid3"), cluster.processes_in("pid4")
     acknowledged = [cluster.submit("echo $HOPQ_JOB_ID >> ran") for _ in range(50)]
-    part = victim.split()[0]
     others = {
         each: cluster.process(each)
         for each in {"broker", "scheduler", "n1"} - {part}
         if broker or each != "broker"
     }
     cluster.kill(part)
-    if "data" in victim:
-        shutil.rmtree(cluster.home / "broker/data")
     cluster.write("go3", "")
     until(lambda: not is_running(meanwhile))
 

@@ -63,7 +63,9 @@ def test_a_users_own_modules_do_not_get_in_the_way(cluster):
     )
     assert "n1" in call(sys.executable, "-m", "hopq", "nodes", cwd=cluster.work, env=cluster.env)
     program = [sys.executable, "-c", "import hopq; hopq.Client"]
-    error = subprocess.run(program, env=cluster.env, capture_output=True, text=True).stderr
+    error = subprocess.run(
+        program, cwd=cluster.work, env=cluster.env, capture_output=True, text=True
+    ).stderr
     assert f"{cluster.work / 'broker.py'} hides hopq's own package" in error
 
 

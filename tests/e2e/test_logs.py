@@ -45,7 +45,10 @@ def test_a_gigabyte_is_exact_and_takes_bounded_memory(cluster):
     for number in range(1024):
         expected.update(b"%04d" % number + block)
     (cluster.work / "block").write_bytes(block)
-    write = "import sys; b = open('block', 'rb').read()\nfor n in range(1024): sys.stdout.buffer.write(b'%04d' % n + b)"
+    write = (
+        "import sys; b = open('block', 'rb').read()\n"
+        "for n in range(1024): sys.stdout.buffer.write(b'%04d' % n + b)"
+    )
     cluster.wait(job := cluster.submit([sys.executable, "-c", write]))
     logs, size = cluster.spawn("logs", job, stdout=subprocess.PIPE), 0
     while chunk := logs.stdout.read(2**20):

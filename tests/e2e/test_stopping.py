@@ -1,6 +1,11 @@
 """The table of cancel, finish, hold and requeue, row by row, and the stop sequence."""
 
+import re
+import shlex
+import shutil
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -118,7 +123,10 @@ def test_requeue_job(running, job):
 def test_requeue_runs_failed_and_queued_tasks_but_not_finished_or_canceled_ones(
     running, flags, again
 ):
-    script = "[ -e mended ] && echo $HOPQ_INDEX >> again && exit; case $HOPQ_INDEX in 2) exit 1;; 3) sleep 600;; esac"
+    script = (
+        "[ -e mended ] && echo $HOPQ_INDEX >> again && exit; "
+        "case $HOPQ_INDEX in 2) exit 1;; 3) sleep 600;; esac"
+    )
     job = running.submit(script, array="1-5%1")
     running.until_task(f"{job}_3", state="running")
     running.client.cancel(f"{job}_4", job)
@@ -211,7 +219,8 @@ def test_force_cuts_the_grace_short(running):
 def test_children_get_the_grace_even_when_their_parent_has_gone(running):
     running.write(
         "child",
-        f"trap 'echo term >> log; {wait_for_file('go')}; echo saved >> log; exit' TERM; echo $PPID > pid; sleep 600 & wait",
+        f"trap 'echo term >> log; {wait_for_file('go')}; echo saved >> log; exit' TERM; "
+        "echo $PPID > pid; sleep 600 & wait",
     )
     job = running.submit("setsid sh child & wait", grace="10m")
     (parent,) = running.processes_in("pid")
@@ -273,7 +282,10 @@ def test_signal_reaches_every_process_once(running):
 
 
 def test_a_time_limit_warns_and_then_uses_the_stop_sequence(running):
-    script = "trap 'echo warned >> log' USR1; trap 'echo term >> log; exit 0' TERM; while :; do sleep 0.05; done"
+    script = (
+        "trap 'echo warned >> log' USR1; trap 'echo term >> log; exit 0' TERM; "
+        "while :; do sleep 0.05; done"
+    )
     flags = [
         "--time-limit",
         "3s",
@@ -302,3 +314,19 @@ def test_the_time_limit_of_a_running_task_can_be_changed(running):
     running.client.update(extended, time_limit="10m")
     running.wait(running.submit(["sleep", "600"], time_limit="5s"))
     assert running.client.task(extended).state == "running"
+
+
+def test_the_example_of_processes_outside_the_tree(running):
+    example = Path(__file__).parents[2] / "examples/outside_processes.sh"
+    documented = re.search("hopq (submit .*)", example.read_text())[1]
+    shutil.copy(example, running.work)
+    with subprocess.Popen(["sleep", "600"]) as server:
+        try:
+            running.write("server.pid", str(server.pid))
+            job = int(running.hopq(*shlex.split(documented)).stdout)
+            until((running.work / f"{job}_0.checkout").exists)
+            running.hopq("cancel", job, "--wait")
+            assert server.poll() == -signal.SIGTERM
+        finally:
+            server.kill()
+    assert not (running.work / f"{job}_0.checkout").exists()

@@ -75,7 +75,8 @@ class Keeper:
             raise LaunchError("no such program", 127)
         self._stubborn = "stubborn" in traits
         self.process = Process(
-            self.facts["task"], self.facts["attempt"], self.machine.name, self.plan["holding"]["cpus"],
+            self.facts["task"], self.facts["attempt"], self.machine.name,
+            self.plan["holding"]["cpus"],
             float(seconds), self.world.now, (int(code), None),
         )  # fmt: skip
         self.machine.on_start(self.process)

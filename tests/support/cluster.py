@@ -139,6 +139,12 @@ class Cluster:
         assert worker.wait(PATIENCE) == 0
         until(lambda: not any(map(processes.is_running, family)))
 
+    def power_off(self, machine):
+        """For a worker that was started with OWN_MACHINE."""
+        family = psutil.Process(machine.pid).children(recursive=True)
+        machine.kill()
+        until(lambda: not any(map(processes.is_running, family)))
+
     def cable(self):
         cable = Cable(credentials.read(self.home / "node.credentials.toml"))
         self._cleanup.callback(cable.close)

@@ -1,0 +1,111 @@
+"""Help, completion, wrong usage, and what a terminal shows."""
+
+import contextlib
+import os
+import pty
+import re
+import shlex
+import subprocess
+
+import click
+import pytest
+
+from broker.protocol.states import Cause, State
+from hopq.cli import command
+from hopq.cli.main import hopq as root
+
+
+def every_command(group=root, path=()):
+    for name, each in group.commands.items():
+        if not each.hidden:
+            yield (*path, name), each
+            if isinstance(each, click.Group):
+                yield from every_command(each, (*path, name))
+
+
+def on_a_terminal(running, *words, env=None):
+    master, slave = pty.openpty()
+    env = {"TERM": "xterm", "COLUMNS": "120", "NO_COLOR": ""} | (env or {})
+    process = running.spawn(*words, stdout=slave, stderr=slave, env=env)
+    os.close(slave)
+    printed = b""
+    with open(master, "rb", buffering=0) as screen, contextlib.suppress(OSError):
+        while data := screen.read(4096):
+            printed += data
+    assert process.wait(60) == 0
+    return printed.decode()
+
+
+@pytest.mark.parametrize(("path", "each"), every_command(), ids=lambda value: str(value)[:25])
+def test_every_command_has_help_with_an_example_that_parses(path, each):
+    assert "Example:\n  " in each.get_help(click.Context(each))
+    for line in each.example.splitlines():
+        assert f"hopq {' '.join(path)}" in line
+        if "$(" not in line and "|" not in line:
+            each.make_context("hopq", shlex.split(line)[1 + len(path) :])
+
+
+def test_the_choices_in_the_help_are_the_real_ones():
+    assert (tuple(State), tuple(Cause)) == (command.STATES, command.CAUSES)
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        (["submit", "--arary", "1-3", "true"], "Did you mean '?--array"),
+        (["submit", "--array", "3-1", "true"], "--array: '3-1' runs backwards"),
+        (["submit", "--time-limit", "soon", "true"], "--time-limit: 'soon' is not a duration"),
+        (["submit", "--memory", "512", "true"], "--memory: .*give a unit"),
+        (["submit", "--cpus", "0", "true"], "--cpus: .* 1"),
+        (["submit", "--env", "NOVALUE", "true"], "--env.*NAME=VALUE"),
+        (["submit", "--output", "{idx}", "true"], "--output: '{idx}' is not one of"),
+        (["submit", "--name", "x" * 201, "true"], "--name: .*200"),
+        (["submit", "--name", b"\xff", "true"], "--name: "),
+        (["submit", "--warn-signal", "USR1", "true"], "--warn-signal: .*USR1@60s"),
+        (["submit", "--", ""], "the command is empty"),
+        (["submit"], "Missing argument"),
+        (["sumbit"], "No such command"),
+        (["cancel", "1", "--force", "--let-run"], "exclude one another"),
+        (["cancel", "1", "--wait", "--timeout", "x"], "--timeout"),
+        (["jobs", "--state", "runing"], "runing"),
+        (["worker", "--name", "../x"], "--name: .*not a node name"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_wrong_usage_is_named_in_two_lines_and_does_nothing(running, words, error):
+    before = running.client.jobs(all=True)
+    done = running.hopq(*words, status=2)
+    assert re.search(error, done.stderr), done.stderr
+    assert (done.stdout, len(done.stderr.splitlines()) <= 2) == ("", True)
+    assert running.client.jobs(all=True) == before
+
+
+def test_bash_completes_commands_options_jobs_and_nodes(running):
+    job = running.submit("true", hold=True)
+
+    def complete(line):
+        words = line.split(" ")
+        script = (
+            'eval "$(hopq completion bash)"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); '
+            '_hopq_completion hopq; echo "${COMPREPLY[@]}"'
+        )
+        return subprocess.check_output(
+            ["bash", "-c", script, "-", *words], env=running.env, text=True
+        ).split()
+
+    assert complete("hopq sub") == ["submit"]
+    assert complete("hopq submit --time") == ["--time-limit"]
+    assert complete("hopq cancel ") == [str(job)]
+    assert complete("hopq node drain n") == ["n1", "n2"]
+    for shell in ("zsh", "fish"):
+        assert f"_HOPQ_COMPLETE={shell}_complete" in running.hopq("completion", shell).stdout
+
+
+def test_colour_and_progress_appear_only_on_a_terminal(running):
+    job = running.submit(["sleep", "0.5"], array="1-4", name="[bold]")
+    assert "\u2501" in on_a_terminal(running, "wait", job)
+    assert "\x1b[32mfinished" in on_a_terminal(running, "tasks", job)
+    assert "[bold]" in on_a_terminal(running, "jobs", "--all")
+    assert "\x1b" not in on_a_terminal(running, "tasks", job, env={"NO_COLOR": "1"})
+    piped = running.hopq("wait", job)
+    assert "\x1b" not in piped.stdout + piped.stderr + running.hopq("tasks", job).stdout

@@ -1,0 +1,72 @@
+"""The settings file, as people really save it."""
+
+import pytest
+
+from actors.scheduler.admission import complete
+from broker.protocol.specs import JobSpec
+from hopq import settings
+from hopq.errors import InvalidInput
+from hopq.home import Home
+
+TEXT = '# Caf\u00e9\n[liveness]\nlease = "1m"\n\n[defaults]\ncpus = 2\nmemory = "1G"\nnode_cleanup = "x"\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(data):
+        (tmp_path / "settings.toml").write_bytes(data if isinstance(data, bytes) else data.encode())
+        return settings.load(Home(tmp_path))
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", " \t\n\n"])
+def test_any_way_of_saving_it_gives_the_same_settings(load, encoding, line_end):
+    loaded = load(TEXT.replace("\n", line_end).encode(encoding))
+    assert (loaded.liveness.lease, loaded.defaults.memory, loaded.stop.grace) == (60, 2**30, 15)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "[livenes]\nlease = 9",
+            "line 1: livenes: there is no such setting; did you mean liveness?",
+        ),
+        (
+            "[stop]\n\nlease = 9",
+            "line 3: stop.lease: there is no such setting; did you mean liveness.lease?",
+        ),
+        ("[defaults]\ntime-limit = 9", "did you mean defaults.time_limit?"),
+        ('[stop]\ngrace = "soon"', "line 2: stop.grace: 'soon' is not a duration"),
+        ("[stop]\ngrace = true", "stop.grace: 'True' is not a duration"),
+        ("[stop]\ngrace = 15s", "put text in quotes"),
+        ("[stop]\ngrace = \u201c15s\u201d", "curly quotes"),
+        ("[stop]\ngrace\u00a0= 1", "invisible character"),
+        ('[node]\nprolog = "C:\\site\\x.bat"', "single quotes"),
+        ('[liveness]\nheartbeat = "10s"', "heartbeat must be less than suspect_after"),
+        ("[defaults]\nmemory = 512", "give a unit"),
+        ("stop = 3", "stop: it must be a table"),
+        (TEXT.encode("latin-1"), "line 1: this is not UTF-8"),
+        ("#" * (2**20 + 1), "larger than the limit"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_mistake_is_named_with_its_place(load, text, message):
+    with pytest.raises(InvalidInput) as error:
+        load(text)
+    assert message in str(error.value) and "settings.toml" in str(error.value)
+
+
+def test_a_job_takes_the_sites_defaults_for_what_it_leaves_open(load):
+    job = complete(JobSpec(steps=[{"command": ["/bin/x"], "memory": "2G"}]), load(TEXT))
+    assert (job.name, job.node_cleanup) == ("x", "x")
+    assert (job.steps[0].cpus, job.steps[0].memory, job.steps[0].grace) == (2, 2**31, 15)
+
+
+def test_a_short_lease_shortens_what_was_left_open(load):
+    liveness = load('[liveness]\nlease = "3s"').liveness
+    assert liveness.heartbeat < liveness.suspect_after <= liveness.lease == 3
