@@ -3,15 +3,15 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-windows lint benchmark rabbitmq clean
+.PHONY: demo test test-windows lint benchmark packages clean
 
 demo: $(VENV)/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
-test: $(VENV)/dev-installed rabbitmq
+test: $(VENV)/dev-installed packages
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
-test-windows: $(VENV)/dev-installed rabbitmq
+test-windows: $(VENV)/dev-installed packages
 	bash tests/windows/setup.sh
 	$(BIN)/pytest tests/windows $(ARGS)
 
@@ -22,12 +22,12 @@ lint: $(VENV)/dev-installed
 	$(BIN)/mypy --platform win32
 	$(BIN)/lint-imports
 
-benchmark: $(VENV)/installed rabbitmq
+benchmark: $(VENV)/installed packages
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/cancel.py
 
-rabbitmq: $(VENV)/installed
-	@sh tests/install-rabbitmq.sh $(BIN)/python
+packages: $(VENV)/installed
+	@sh tests/install-packages.sh $(BIN)/python
 
 clean:
 	rm -rf $(VENV) .wine

@@ -36,7 +36,7 @@ def on_a_terminal(running, *words, env=None):
     return printed.decode()
 
 
-@pytest.mark.parametrize(("path", "each"), every_command(), ids=lambda value: str(value)[:25])
+@pytest.mark.parametrize(("path", "each"), list(every_command()), ids=lambda value: str(value)[:25])
 def test_every_command_has_help_with_an_example_that_parses(path, each):
     assert "Example:\n  " in each.get_help(click.Context(each))
     for line in each.example.splitlines():

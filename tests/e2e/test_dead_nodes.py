@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -212,7 +213,12 @@ def test_busy_cpus_floods_of_output_and_a_slow_scheduler_kill_no_node(cluster):
 
 
 def test_wall_clocks_that_differ_and_jump_kill_no_node(cluster):
-    library = next(Path("/usr/lib").glob("**/faketime/libfaketimeMT.so.1"), None)
+    library = next(
+        chain(
+            *(Path("/usr").glob(f"{at}/faketime/libfaketimeMT.so.1") for at in ("lib*", "lib/*"))
+        ),
+        None,
+    )
     require(library, "libfaketime")
 
     def clock(name, offset):

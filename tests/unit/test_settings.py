@@ -8,7 +8,8 @@ from hopq import settings
 from hopq.errors import InvalidInput
 from hopq.home import Home
 
-TEXT = '# Caf\u00e9\n[liveness]\nlease = "1m"\n\n[defaults]\ncpus = 2\nmemory = "1G"\nnode_cleanup = "x"\n'
+TEXT = "# Caf\u00e9\n"
+TEXT += '[liveness]\nlease = "1m"\n\n[defaults]\ncpus = 2\nmemory = "1G"\nnode_cleanup = "x"\n'
 
 
 @pytest.fixture

@@ -1,0 +1,29 @@
+#!/bin/sh
+# Installs the system packages that the tests need, if this user can, and otherwise names them.
+# The tests start private RabbitMQ nodes from the package, so its system service is not started.
+# Usage: install-packages.sh PYTHON
+set -eu
+
+rabbitmq=rabbitmq-server faketime=libfaketime
+"$1" -c 'from hopq.local.rabbitmq import find_server; exit(not find_server())' && rabbitmq=
+[ -z "$(find /usr/lib /usr/lib64 -maxdepth 3 -name libfaketimeMT.so.1 2>/dev/null)" ] || faketime=
+[ -n "$rabbitmq$faketime" ] || exit 0
+
+as_root=
+[ "$(id -u)" = 0 ] || as_root="sudo -n"
+if $as_root true 2>/dev/null && command -v apt-get >/dev/null; then
+    policy=/usr/sbin/policy-rc.d
+    if [ ! -e $policy ]; then
+        printf '#!/bin/sh\nexit 101\n' | $as_root tee $policy >/dev/null
+        trap '$as_root rm -f $policy' EXIT
+        $as_root chmod +x $policy
+    fi
+    $as_root apt-get update -qq
+    $as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends $rabbitmq $faketime >/dev/null
+elif $as_root true 2>/dev/null && command -v dnf >/dev/null; then
+    $as_root dnf install -y -q $rabbitmq $faketime
+else
+    echo "Install these packages for the tests: $rabbitmq $faketime" >&2
+    [ -z "$rabbitmq" ]
+fi
