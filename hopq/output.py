@@ -78,7 +78,9 @@ class OutputReader:
             except Unreachable as error:
                 if error.part == "broker":
                     raise
-                place = self._find(info.attempt, self._connection.timeout - _NODE_TIMEOUT / 2)
+                place = self._find(
+                    info.attempt, max(self._connection.timeout - _NODE_TIMEOUT / 2, 1)
+                )
                 info, silences = place.attempt or info, silences + 1
                 if error.part != "node" and silences < 2:
                     continue

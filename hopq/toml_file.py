@@ -22,6 +22,7 @@ _BY_MARK = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _LOOK_ALIKES = {
+    "^ *```": "a Markdown fence; delete it",
     "[\u2018\u2019\u201c\u201d]": "curly quotes; use straight ones",
     "[\u00a0\u2000-\u200b\u202f\u3000\ufeff]": "an invisible character that is no plain space",
 }

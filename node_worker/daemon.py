@@ -75,7 +75,9 @@ class _Session:
     ) -> None:
         self._transport = open_transport(endpoint, topology.worker(name))
         self._name = name
-        self._spool = Spool(folder)
+        self._spool = Spool(
+            folder, Path(settings.node.log_dir, name) if settings.node.log_dir else None
+        )
         self._offer = offer
         self._settings = settings
         self._pool = KeeperPool(self._spool, name, settings, self._handle, self._background)
@@ -197,13 +199,13 @@ class _Session:
             return any((h.task, h.attempt) == (order.task, order.attempt) for h in running)
 
         if addresses.split(order.client)[0] == "client":
-            output = await logs.read_output(self._spool.path, order, is_running)
+            output = await logs.read_output(self._spool.outputs, order, is_running)
             self._transport.publish(Address(order.client), codec.encode(output))
 
     async def _check_health(self) -> None:
         while True:
             self._handle(
-                Checked(await health.find_problem(self._spool.path, self._name, self._settings))
+                Checked(await health.find_problem(self._spool, self._name, self._settings))
             )
             await asyncio.sleep(self._settings.node.health_interval)
 
@@ -214,7 +216,7 @@ class _Session:
         while True:
             self._pool.tidy()
             try:
-                await logs.enforce_retention(self._spool.path, self._settings.spool, jobs_in_use)
+                await logs.enforce_retention(self._spool.outputs, self._settings.spool, jobs_in_use)
             except OSError as error:
                 log.warning("cannot tidy the spool: %s", error)
             await asyncio.sleep(min(_TIDY_INTERVAL, self._settings.spool.keep))

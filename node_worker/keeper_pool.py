@@ -61,7 +61,10 @@ class KeeperPool:
         key, data = plans.plan_key(order.launch), lines.pack(plans.run(order, self._node))
         if link.plan != key:
             if self._last_plan[0] != key:
-                self._last_plan = key, lines.pack(plans.plan(order.launch, self._settings))
+                self._last_plan = (
+                    key,
+                    lines.pack(plans.plan(order.launch, self._settings, self._spool.outputs)),
+                )
             link.plan, data = key, self._last_plan[1] + data
         link.runs += 1
         link.send(data)

@@ -20,13 +20,13 @@ _POLL_SECONDS = 0.02
 _DOOMED = ".deleted"
 
 
-async def read_output(spool: str, order: SendOutput, is_running: Callable[[], bool]) -> Output:
+async def read_output(outputs: str, order: SendOutput, is_running: Callable[[], bool]) -> Output:
     """The next chunk of each stream, waiting a little for one if the attempt runs."""
     deadline = system.clock() + min(order.wait, 2)
     while True:
         running = is_running()  # before reading, so that nothing is written after "the end"
         try:
-            data = await asyncio.to_thread(_read_parts, spool, order)
+            data = await asyncio.to_thread(_read_parts, outputs, order)
         except OSError as error:
             return Output(id=order.request, data={}, running=running, error=error.strerror)
         if any(data.values()) or not running or system.clock() >= deadline:
@@ -34,17 +34,17 @@ async def read_output(spool: str, order: SendOutput, is_running: Callable[[], bo
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def _read_parts(spool: str, order: SendOutput) -> dict[StreamName, bytes]:
-    return {name: _read(spool, order, name, part) for name, part in order.parts.items()}
+def _read_parts(outputs: str, order: SendOutput) -> dict[StreamName, bytes]:
+    return {name: _read(outputs, order, name, part) for name, part in order.parts.items()}
 
 
-def _read(spool: str, order: SendOutput, name: StreamName, part: OutputPart) -> bytes:
+def _read(outputs: str, order: SendOutput, name: StreamName, part: OutputPart) -> bytes:
     stream, wanted = part.stream, limits.OUTPUT_CHUNK_BYTES
     if stream.size is not None:
         wanted = min(wanted, stream.size - part.offset)
     if wanted <= 0:
         return b""
-    in_spool = layout.output(spool, order.job, order.task, order.attempt, name)
+    in_spool = layout.output(outputs, order.job, order.task, order.attempt, name)
     path = from_wire(stream.path) if stream.path else in_spool
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
@@ -61,11 +61,10 @@ def _read(spool: str, order: SendOutput, name: StreamName, part: OutputPart) -> 
 
 
 async def enforce_retention(
-    spool: str, settings: SpoolSettings, jobs_in_use: Callable[[], Collection[int]]
+    outputs: str, settings: SpoolSettings, jobs_in_use: Callable[[], Collection[int]]
 ) -> None:
     """Deletes whole jobs' output: what is too old, then the oldest until the rest fits."""
-    outputs = Path(layout.outputs(spool))
-    folders = await asyncio.to_thread(_survey, outputs)
+    folders = await asyncio.to_thread(_survey, Path(outputs))
     total, in_use = sum(size for _, size, _ in folders), jobs_in_use()
     for written, size, folder in folders:
         expired = written < time.time() - settings.keep
@@ -73,7 +72,7 @@ async def enforce_retention(
             # Renamed with no await since the check, so that no new attempt is writing in it.
             folder.rename(folder.with_name(f"{folder.name}.{time.time_ns()}{_DOOMED}"))
             total -= size
-    for folder in outputs.glob(f"*{_DOOMED}"):
+    for folder in Path(outputs).glob(f"*{_DOOMED}"):
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
 

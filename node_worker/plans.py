@@ -27,7 +27,7 @@ def plan_key(launch: Launch) -> tuple[object, ...]:
     return launch.job, launch.step.name, launch.generation, launch.revision, launch.step.cpus
 
 
-def plan(launch: Launch, settings: WorkerSettings) -> Line:
+def plan(launch: Launch, settings: WorkerSettings, outputs: str) -> Line:
     step, spool = launch.step, settings.spool
     base = launch.env
     if base is None:
@@ -48,6 +48,7 @@ def plan(launch: Launch, settings: WorkerSettings) -> Line:
         "kill_timeout": launch.kill_timeout,
         "abandon_after": launch.abandon_after,
         "freeze": step.on_isolation != "continue",
+        "outputs": outputs,
         "caps": {"stream": spool.max_stream, "job": spool.max_job, "floor": 2 * spool.min_free},
         # What a restarted worker must know to take the attempt back.
         "holding": {

@@ -1,14 +1,22 @@
 """The worker's sections of the settings."""
 
-from typing import Literal
+from pathlib import PureWindowsPath
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from broker.protocol.base import Section
 from broker.protocol.specs import Command, Period
 from broker.protocol.units import Size
 
 _GIB = 2**30
+
+
+def _check_absolute(path: str) -> str:
+    # Either system's form, since one file may serve a scheduler on Linux and nodes on Windows.
+    if "\0" in path or not (path.startswith("/") or PureWindowsPath(path).is_absolute()):
+        raise ValueError("give an absolute path")
+    return path
 
 
 class NodeSettings(Section):
@@ -23,6 +31,7 @@ class NodeSettings(Section):
     reboot_on: Literal["node", "scheduler"] = "node"
     reboot_timeout: Period = 60.0
     boot_timeout: Period = 900.0
+    log_dir: Annotated[str, AfterValidator(_check_absolute)] | None = None
     reserved_memory: Size = 0
     cgroups: bool = True
 

@@ -37,21 +37,22 @@ class Record:
 
 
 class Spool:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, outputs: Path | None = None) -> None:
         self.path = os.fspath(folder.absolute())
+        self.outputs = os.fspath((outputs or folder / "output").absolute())
         self._identity_file = folder / "identity.json"
 
     def begin_session(self, node: str) -> tuple[Session, Join | None]:
         """The caller holds the spool's lock."""
         try:
-            for folder in (layout.keepers(self.path), layout.outputs(self.path)):
+            for folder in (layout.keepers(self.path), self.outputs):
                 os.makedirs(folder, 0o700, exist_ok=True)
             identity = self._read_identity(node)
             identity["session"] += 1
             self._write_identity(identity)
         except OSError as error:
             raise SpoolUnusable(
-                f"the spool {self.path} cannot be used: {error.strerror}"
+                f"{error.filename or self.path} cannot be written: {error.strerror}"
             ) from error
         self._identity = identity
         session = Session(spool=identity["id"], boot=system.boot_id(), number=identity["session"])

@@ -174,6 +174,8 @@ class Handling:
             raise forbidden
         if count:
             self._job.hooks.forgive_setups()
+            if not self._job.count(State.HELD):  # task by task, the whole job has been released
+                record.hold = None
         outcome = self._outcome(count, "has nothing to release", changed=lifts_job)
         if kept:
             return outcome.model_copy(

@@ -130,6 +130,7 @@ class PrivateRabbit:
             "rabbitmq.conf": (
                 f"listeners.tcp.1 = {_HOST}:{port}\n"
                 f"distribution.listener.interface = {_HOST}\n"
+                "raft.wal_max_size_bytes = 67108864\n"  # it is held in memory as well
                 "load_definitions = definitions.json\n"
                 "log.file = false\nlog.console = true\nlog.console.level = warning\n"
                 "log.console.use_colors = off\n"

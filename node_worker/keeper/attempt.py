@@ -18,9 +18,8 @@ class Attempt:
     """The `Processes` of a Custody."""
 
     def __init__(
-        self, spool: str, door: str, plan: Line, order: Line, tree: system.Tree, loop: system.Loop
+        self, door: str, plan: Line, order: Line, tree: system.Tree, loop: system.Loop
     ) -> None:
-        self._spool = spool
         self._plan = plan
         self._order = order
         self._variables = order["variables"] | {"HOPQ_KEEPER": door}
@@ -100,7 +99,7 @@ class Attempt:
             target = order.get(name)
             if target is None:
                 path = layout.output(
-                    self._spool, plan["job"], order["task"], order["attempt"], name
+                    plan["outputs"], plan["job"], order["task"], order["attempt"], name
                 )
                 self._sinks[name] = Spooled(path, plan["caps"])
             elif name == "stderr" and target == order.get("stdout"):

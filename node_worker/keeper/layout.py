@@ -19,12 +19,8 @@ def door(spool: str, keeper: str) -> str:
     return os.path.join(keepers(spool), keeper + ".door")
 
 
-def outputs(spool: str) -> str:
-    return os.path.join(spool, "output")
-
-
-def output(spool: str, job: int, task: str, attempt: int, stream: str) -> str:
-    return os.path.join(outputs(spool), str(job), f"{task}.{attempt}.{stream}")
+def output(outputs: str, job: int, task: str, attempt: int, stream: str) -> str:
+    return os.path.join(outputs, str(job), f"{task}.{attempt}.{stream}")
 
 
 def ledger(job_folder: str) -> str:

@@ -19,7 +19,6 @@ _SHUTDOWN_GRACE = 5.0
 
 class Keeper:
     def __init__(self, spool: str, name: str, tree: system.Tree) -> None:
-        self._spool = spool
         self._door = layout.door(spool, name)
         self._tree = tree
         self._loop = system.Loop()
@@ -163,7 +162,7 @@ class Keeper:
         if self._current or self._retiring or now >= order["lease"]:
             self._tell({"op": "declined", "seq": order["seq"]})
             return
-        attempt = Attempt(self._spool, self._door, self._plan, order, self._tree, self._loop)
+        attempt = Attempt(self._door, self._plan, order, self._tree, self._loop)
         try:
             # Before the start: an attempt with no record has never run.
             self._write({"op": "start", "facts": attempt.facts, "holding": self._plan["holding"]})

@@ -1,6 +1,6 @@
 """No process outlives its task: with cgroups, and as an ordinary user without them."""
 
-import contextlib
+import fcntl
 import os
 import signal
 import subprocess
@@ -10,7 +10,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import processes
 from tests.support.cluster import wait_for_file
 from tests.support.privileges import require_root
 from tests.support.processes import is_running
@@ -66,7 +65,7 @@ def start(running, node):
     running.work.chmod(0o777)
 
     def start(*strays, **options):
-        script = f"{' '.join(strays)} echo $$ > task; {wait_for_file('go')}"
+        script = f"exec 9> held; flock 9; {' '.join(strays)} echo $$ > task; {wait_for_file('go')}"
         job = running.submit(script, on_node=node, **{"grace": "0.5s", **options})
         running.until_lines("strays", len(strays))
         (task,) = running.processes_in("task")
@@ -78,14 +77,14 @@ def start(running, node):
     return start
 
 
-def survivors(running):
-    """Every process that works in the test's folder, wherever it has been reparented."""
-    found = []
-    for process in processes.alive_beneath(spared=running.rabbit.own_processes):
-        with contextlib.suppress(psutil.Error):
-            if process.cwd() == str(running.work):
-                found.append(process)
-    return found
+def any_survives(running):
+    """All of the task inherits one lock. No listing could catch a process that keeps forking."""
+    with open(running.work / "held") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 @pytest.fixture
@@ -103,14 +102,14 @@ def bystander(running, node):
 @pytest.mark.parametrize("ending", ["cancel", "force", "exit"])
 def test_no_stray_outlives_its_task(running, start, bystander, kind, ending):
     job, _ = start(STRAYS[kind])
-    assert len(survivors(running)) >= 2 or kind == "keeps forking"
+    assert any_survives(running)
     if ending == "exit":
         running.write("go", "")
     else:
         running.client.cancel(job, force=ending == "force")
     assert running.wait(job).state == ("finished" if ending == "exit" else "canceled")
-    assert not survivors(running)
-    assert bystander.status() == "sleeping"
+    assert not any_survives(running)
+    assert is_running(bystander)
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
@@ -119,8 +118,8 @@ def test_the_processes_of_a_killed_keeper_die_before_it_is_reported(running, sta
     task.parent().send_signal(how)
     lost = running.ended_task(job)
     assert (lost.cause, lost.error) == ("node_lost", "its keeper was killed")
-    assert not survivors(running)
-    assert bystander.status() == "sleeping"
+    assert not any_survives(running)
+    assert is_running(bystander)
 
 
 def test_they_die_when_the_guard_is_killed_as_well(running, start, node):
@@ -133,7 +132,7 @@ def test_they_die_when_the_guard_is_killed_as_well(running, start, node):
     until(lambda: not is_running(guard))
     keeper.kill()
     assert running.ended_task(job).cause == "node_lost"
-    assert not survivors(running)
+    assert not any_survives(running)
 
 
 def test_an_adopted_process_and_its_children_stop_with_the_task(running, node, bystander):
@@ -155,7 +154,7 @@ def test_an_adopted_process_and_its_children_stop_with_the_task(running, node, b
             assert (outsider.poll(), is_running(child)) == (-signal.SIGKILL, False)
         finally:
             outsider.kill()
-    assert bystander.status() == "sleeping"
+    assert is_running(bystander)
 
 
 def test_adopt_refuses_what_is_not_the_tasks_to_take(running, node):

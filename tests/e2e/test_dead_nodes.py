@@ -41,7 +41,7 @@ def let_leases_pass(count):
     time.sleep(count * LEASE)  # how long the outage lasts is the thing under test
 
 
-def cut_off_with_a_task(cluster, settings=QUICK_LIVENESS, **options):
+def cut_off_with_a_task(cluster, settings=QUICK_LIVENESS, spare_node=False, **options):
     """`extra` runs a task and is then cut off."""
     cluster.up(nodes=0, settings=settings)
     cable = cluster.cable()
@@ -50,17 +50,23 @@ def cut_off_with_a_task(cluster, settings=QUICK_LIVENESS, **options):
     cluster.until_task(job, state="running")
     until(lambda: ticks(cluster, 1))
     (process,) = cluster.processes_in("pids")
+    if spare_node:
+        cluster.hopq("up", "--nodes", 1)
     cable.cut()
     return cable, job, process
 
 
 @pytest.mark.parametrize("settings", [QUICK_LIVENESS, NO_CGROUPS], ids=["cgroup", "signals"])
 def test_a_cut_off_attempt_has_stopped_before_its_replacement_starts(cluster, settings):
-    cable, job, old = cut_off_with_a_task(cluster, settings)
-    cluster.hopq("up", "--nodes", 1)
+    # A long wait for `suspect` makes the probes patient, so that a busy machine delays nothing.
+    lease = 10
+    settings = settings.replace('"3s"', str(lease)).replace(f'"{LEASE}s"', str(lease))
+    cable, job, old = cut_off_with_a_task(cluster, settings, spare_node=True)
+    cut = float(Path("/proc/uptime").read_text().split()[0])
     until(lambda: ticks(cluster, 2))
     assert is_frozen(old)
-    assert cluster.kinds("extra")[:3] == ["node.joined", "node.suspect", "node.down"]
+    assert min(ticks(cluster, 2)) - cut < lease + 5
+    assert cluster.kinds("extra") == ["node.joined", "node.suspect", "node.down", "task.queued"]
     cable.mend()
     until(lambda: not is_running(old))
     cluster.write("go", "")
@@ -82,8 +88,7 @@ def test_a_node_that_returns_before_any_replacement_loses_nothing(cluster, setti
 
 
 def test_a_task_that_may_start_only_once_fails_with_its_node(cluster):
-    cable, job, process = cut_off_with_a_task(cluster, no_rerun=True)
-    cluster.hopq("up", "--nodes", 1)
+    cable, job, process = cut_off_with_a_task(cluster, no_rerun=True, spare_node=True)
     task = cluster.ended_task(job)
     assert (task.state, task.cause) == ("failed", "node_lost")
     cable.mend()
@@ -92,7 +97,8 @@ def test_a_task_that_may_start_only_once_fails_with_its_node(cluster):
 
 
 def test_a_cancel_on_an_unreachable_node_returns_and_ends_when_the_node_is_down(cluster):
-    cable, job, process = cut_off_with_a_task(cluster, node_cleanup="touch cleaned")
+    settings = QUICK_LIVENESS.replace(f'"{LEASE}s"', '"12s"')  # time to look while it is suspect
+    cable, job, process = cut_off_with_a_task(cluster, settings, node_cleanup="touch cleaned")
     cluster.client.cancel(job)
     assert cluster.client.task(job).state == "stopping"
     waiting = until(lambda: cluster.client.task(job).waiting)
@@ -109,8 +115,7 @@ def test_a_cancel_on_an_unreachable_node_returns_and_ends_when_the_node_is_down(
 
 def test_a_forced_task_ends_at_once_but_does_not_run_again_while_it_may_be_alive(cluster):
     long_lease = QUICK_LIVENESS.replace(f'"{LEASE}s"', '"10m"')
-    cable, job, process = cut_off_with_a_task(cluster, long_lease)
-    cluster.hopq("up", "--nodes", 1)
+    cable, job, process = cut_off_with_a_task(cluster, long_lease, spare_node=True)
     cluster.until_node("extra", state="suspect")
     cluster.hopq("cancel", "--force", job)
     assert cluster.client.job(job).state == "canceled"

@@ -144,6 +144,14 @@ def test_the_spool_keeps_to_its_retention_but_spares_running_jobs(cluster):
     assert cluster.output(running) == b"still here\n"
 
 
+def test_a_site_can_keep_output_in_a_folder_of_its_own(cluster):
+    cluster.up(nodes=1, settings=f"[node]\nlog_dir = '{cluster.work}/logs'")
+    cluster.wait(job := cluster.submit("echo here"))
+    assert (
+        cluster.output(job) == (cluster.work / "logs/n1/1/1_0.1.stdout").read_bytes() == b"here\n"
+    )
+
+
 def test_only_the_owner_or_an_administrator_reads_or_stops_a_job(cluster):
     cluster.up(nodes=1)
     alice, bob = cluster.client_of("alice"), cluster.client_of("bob")

@@ -53,7 +53,7 @@ class Process:
 class Keeper:
     def __init__(self, machine, run):
         self.machine, self.world = machine, machine.world
-        self.plan, item = plans.plan(run.launch, _SETTINGS), run.item
+        self.plan, item = plans.plan(run.launch, _SETTINGS, ""), run.item
         self.facts = {
             "seq": item.seq,
             "task": item.task,

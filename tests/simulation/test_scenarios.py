@@ -135,6 +135,25 @@ def test_a_long_run_is_waited_for_a_tenth_of_its_time():
     assert (stage.task(job).node, stage.task(job).attempt) == ("n2", 2)
 
 
+def test_with_the_default_settings_a_young_task_is_replaced_within_five_seconds_of_the_lease():
+    stage = Stage(settings=SchedulerSettings())
+    stage.submit(1000)
+    stage.world.run(10)
+    stage.nodes[0].cut_off()
+    stage.world.run(30 + 5)
+    assert [(process.node, process.runs) for process in stage.ran["1_0"]] == [
+        ("n1", False),
+        ("n2", True),
+    ]
+
+
+def test_releasing_a_jobs_last_held_task_leaves_no_hold_behind():
+    stage = Stage(nodes=1)
+    job = stage.world.ask(rq.Submit, job={"steps": [{"command": ["100", "0"]}], "hold": True}).job
+    stage.do(rq.Release, f"{job}_0")
+    assert stage.world.ask(rq.GetJob, job=job).job.hold is None
+
+
 def test_frozen_time_does_not_count_against_the_time_limit():
     stage = Stage(nodes=1)
     job = stage.submit(19, time_limit=20)

@@ -214,10 +214,11 @@ class Cluster:
     # The tasks' own files.
 
     def write(self, name, text):
-        path = self.work / name
-        path.write_text(text)
-        path.chmod(0o755)
-        return path
+        """All at once, so that nothing ever reads it half written."""
+        draft = self.work / f"{name}.draft"
+        draft.write_text(text)
+        draft.chmod(0o755)
+        return draft.replace(self.work / name)
 
     def lines(self, name):
         """The whole lines that tasks have written to a file so far."""
