@@ -19,7 +19,7 @@ lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --platform win32
+	$(BIN)/mypy --platform win32 --exclude keeper/linux/
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/installed rabbitmq

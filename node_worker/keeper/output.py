@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import stat
+import sys
 
 from node_worker.keeper import layout
 from node_worker.keeper.lines import Line
@@ -91,7 +92,7 @@ class UserFile:
         # Without waiting, or a FIFO that nobody reads would stop the keeper.
         flags = _APPEND | _NO_WAIT | (os.O_TRUNC if target["truncate"] else 0)
         self.descriptor = os.open(self._path, flags, 0o666)
-        if _NO_WAIT:
+        if sys.platform != "win32":
             os.set_blocking(self.descriptor, True)
         self._start = self._length()
 
