@@ -35,7 +35,8 @@ def interrupt_on_termination() -> None:
 def _interrupts_deferred() -> Iterator[None]:
     """A submit that was cut off half-way could leave a job that nobody knows of."""
     caught: list[int] = []
-    numbers = [n for n in signal.Signals if signal.getsignal(n) is signal.default_int_handler]
+    every = signal.valid_signals()  # on Windows, signal.Signals holds console events as well
+    numbers = [n for n in every if signal.getsignal(n) is signal.default_int_handler]
     for number in numbers:
         signal.signal(number, lambda received, _: caught.append(received))
     try:
