@@ -30,7 +30,7 @@ class Attempt:
         self._script_output = Tail()
         self.facts: Line = {key: order[key] for key in ("seq", "task", "attempt")}
         self.facts["started"] = time.time()
-        self.alive, self.pids, self.signal = tree.alive, tree.pids, tree.signal
+        self.alive, self.pids = tree.alive, tree.pids
         self.kill, self.freeze, self.thaw = tree.kill, tree.freeze, tree.thaw
 
     def spawn(self, role: str, variables: dict[str, str]) -> int:
@@ -48,6 +48,12 @@ class Attempt:
         finally:
             for pipe in pipes:
                 os.close(pipe)
+
+    def signal(self, name: str, *, wake: bool = False) -> None:
+        try:
+            self._tree.signal(name, wake=wake)
+        except OSError as error:
+            self._complain(f"hopq: SIG{name} was not sent: {error.strerror}\n")
 
     def last_words(self) -> str:
         self._loop.drain_pipes()
