@@ -130,7 +130,7 @@ def _convert(name: str, value: Any, native: bool) -> Any:
 
 
 def _absolute(path: str, braces: bool) -> str:
-    if os.path.isabs(path):
+    if os.path.isabs(path) or path == "/dev/null":  # a Windows node knows that name too
         return path
     here = os.getcwd()
     if braces:  # the folder's own are no placeholders

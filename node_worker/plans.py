@@ -1,6 +1,7 @@
 """Turns launches and the actor's orders into the lines that a keeper understands."""
 
 import os
+import sys
 from dataclasses import asdict
 
 from broker.protocol.ids import CLEANUP_STEP, HOOK_STEPS
@@ -96,7 +97,9 @@ def run(order: Run, node: str) -> Line:
                 attempt=item.attempt,
                 node=node,
             )
-            if step.cwd:
+            if sys.platform == "win32" and path.lower() in ("/dev/null", os.devnull):
+                path = os.devnull
+            elif step.cwd:
                 path = os.path.join(step.cwd, path)
             own = launch.tasks == 1 or varies_by_task(template)
             line[name] = {
