@@ -1,18 +1,35 @@
 """What keepers and workers need of the operating system, under one set of names."""
 
-from node_worker.keeper.linux.door import accept, connect, listen
-from node_worker.keeper.linux.guard import contain, release, start_keeper, sweep
-from node_worker.keeper.linux.loop import Loop
-from node_worker.keeper.linux.procfs import (
-    Process,
-    boot_id,
-    clock,
-    identify,
-    is_alive,
-    kill,
-    terminate,
-)
-from node_worker.keeper.linux.tree import Tree
+import sys
+
+if sys.platform == "win32":
+    from node_worker.keeper.windows.door import accept, connect, listen
+    from node_worker.keeper.windows.guard import contain, release, start_keeper, sweep
+    from node_worker.keeper.windows.loop import Loop
+    from node_worker.keeper.windows.processes import (
+        Process,
+        boot_id,
+        clock,
+        identify,
+        is_alive,
+        kill,
+        terminate,
+    )
+    from node_worker.keeper.windows.tree import Tree
+else:
+    from node_worker.keeper.linux.door import accept, connect, listen
+    from node_worker.keeper.linux.guard import contain, release, start_keeper, sweep
+    from node_worker.keeper.linux.loop import Loop
+    from node_worker.keeper.linux.procfs import (
+        Process,
+        boot_id,
+        clock,
+        identify,
+        is_alive,
+        kill,
+        terminate,
+    )
+    from node_worker.keeper.linux.tree import Tree
 
 __all__ = [
     "Loop",
