@@ -1,0 +1,131 @@
+"""A Linux client's tasks on a Windows node: what they are given, and what comes back."""
+
+import json
+
+import pytest
+
+from tests.windows.node import shell_task, task
+from tests.windows.wine import PYTHON, program, windows_path
+
+
+def described(win, command, **options):
+    return json.loads(win.output_of(command, **options))
+
+
+def launch_failure(win, command, **options):
+    held = win.cluster.until_task(win.submit(command, **options), state="held")
+    assert held.hold.cause == "launch_failed"
+    return held.exit_code, held.hold.message
+
+
+def test_a_linux_client_reaches_a_windows_node_by_its_label(win):
+    done = win.cluster.hopq(
+        "run", "--label", "os=windows", "--", *task("describe"), env={"ONLY_ON_LINUX": "1"}
+    )
+    seen = json.loads(done.stdout)
+    assert seen["cwd"] == seen["env"]["USERPROFILE"]
+    assert seen["env"]["HOPQ_NODE"] == "win"
+    assert "ONLY_ON_LINUX" not in seen["env"]
+
+
+def test_arguments_arrive_unchanged(win):
+    words = ["", "a b", 'say "hi"', "end\\", 'a b\\"c\\', "%PATH%", "a&b|c^", "*", "é😀", "1\n2"]
+    assert described(win, task("describe", *words))["arguments"] == words
+
+
+def test_output_is_kept_byte_for_byte(win):
+    ended = win.run(task("every_byte", 8192))
+    assert win.cluster.output(ended.id) == bytes(range(256)) * 8192
+    assert win.cluster.output(ended.id, stderr=True) == b"one\ntwo\r\n"
+    assert ended.cpu_time is not None
+    assert ended.peak_memory is not None
+
+
+@pytest.mark.parametrize("code", [3, 137, 259, 0xC0000005])
+def test_the_exit_code_is_the_true_one(win, code):
+    ended = win.run(task("exit_with", code))
+    assert (ended.state, ended.cause, ended.exit_code) == ("failed", "exit_code", code)
+
+
+def test_a_task_may_run_through_a_venvs_launcher(win):
+    assert win.run([PYTHON, program("task.py"), "exit_with", "5"]).exit_code == 5
+
+
+def test_a_string_runs_in_cmd(win):
+    assert win.output_of('echo %HOPQ_NODE%&& echo "a  b"') == b'win\r\n"a  b"\r\n'
+
+
+def test_a_batch_files_arguments_stay_text(win):
+    (win.cluster.work / "my (old) scripts").mkdir()
+    win.cluster.write("my (old) scripts/pass on.cmd", f"@{shell_task('describe')} %*\n")
+    words = ["plain", "", "a b", "x&echo>hacked", "a|b", "(c)", "!PATH!", "k=v;w,z"]
+    assert described(win, ["my (old) scripts/pass on.cmd", *words])["arguments"] == words
+    assert not (win.cluster.work / "hacked").exists()
+
+
+@pytest.mark.parametrize("word", ['"&echo>ran&"', "%PATH%", "one\ntwo"])
+@pytest.mark.parametrize("name", ["script.bat", "script.BAT. "])
+def test_text_that_cmd_would_act_on_is_refused_for_a_batch_file(win, name, word):
+    win.cluster.write("script.bat", "@echo>ran\n")
+    code, message = launch_failure(win, [name, word])
+    assert code == 126
+    assert "cmd.exe would act on" in message
+    assert not (win.cluster.work / "ran").exists()
+
+
+def test_a_program_is_found_by_the_tasks_own_path_and_pathext(win):
+    tools = win.cluster.work / "tools"
+    tools.mkdir()
+    for name in ("tools/greet.bat", "tools/greet.cmd", "greet.cmd"):
+        win.cluster.write(name, f"@echo {name}\n")
+    env = {"Path": f'C:\\missing;"{windows_path(tools)}"', "PathExt": ".CMD;.BAT"}
+    assert win.output_of(["greet"], env=env) == b"tools/greet.cmd\r\n"
+    assert win.output_of(["greet"]) == b"greet.cmd\r\n"
+
+
+def test_variables_that_differ_in_case_are_one(win):
+    env = described(win, task("describe"), env={"temp": "C:\\mine", "hopq_node": "other"})["env"]
+    assert (env["TEMP"], env["HOPQ_NODE"]) == ("C:\\mine", "win")
+    listed = win.output_of("set", env={"temp": "C:\\mine"}).lower().splitlines()
+    assert [line for line in listed if line.startswith(b"temp=")] == [b"temp=c:\\mine"]
+
+
+@pytest.mark.parametrize("nowhere", ["/dev/null", "NUL"])
+def test_output_can_be_thrown_away(win, nowhere):
+    assert win.output_of("echo hello", output=nowhere) == b""
+    assert not list(win.cluster.work.iterdir())
+
+
+def test_tasks_that_share_an_output_file_append_to_it(win):
+    win.cluster.write("all.txt", "before\n")
+    # Piped, because under Wine 8 Python cannot start with a file as its output.
+    wait = shell_task("stubborn", "t%HOPQ_INDEX%") + " 2>&1 | more >nul"
+    first = win.submit(f"{wait} & echo %HOPQ_INDEX%", array="0-1", output="all.txt")
+    win.until_ready("t0", "t1")
+    for index in (0, 1):
+        win.cluster.write(f"t{index}.go", "")
+        win.cluster.wait(f"{first[:-1]}{index}")
+    assert win.cluster.lines("all.txt") == ["before", "0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "code", "words"),
+    [
+        (["absent"], {}, 127, "no such program on the task's PATH"),
+        (["sub\\absent.exe"], {}, 127, "no such file"),
+        (["damaged.exe"], {}, 126, "not a Windows program"),
+        (["cmd"], {"cwd": "C:\\absent"}, 126, "cannot enter the folder"),
+        (["cmd", "x" * 40_000], {}, 126, "longer than 32,766 characters"),
+        ("echo 1\necho 2", {}, 126, "only the first line"),
+    ],
+)
+def test_a_launch_that_fails_says_why(win, command, options, code, words):
+    win.cluster.write("damaged.exe", "no program")
+    exit_code, message = launch_failure(win, command, **options)
+    assert exit_code == code
+    assert words in message
+
+
+def test_a_keeper_serves_one_task_after_another(win):
+    doors = [win.output_of("echo %HOPQ_KEEPER%") for _ in range(3)]
+    assert doors[1] == doors[2]
