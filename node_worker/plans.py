@@ -40,7 +40,7 @@ def plan(launch: Launch, settings: WorkerSettings) -> Line:
         "op": "plan",
         "job": launch.job,
         "command": command(step.command),
-        "cwd": step.cwd and from_wire(step.cwd),
+        "cwd": step.cwd and from_wire(_absolute(step.cwd)),
         "env": {from_wire(name): from_wire(value) for name, value in (env | step.env).items()},
         "umask": launch.umask,
         "grace": step.grace or 0,
@@ -99,8 +99,8 @@ def run(order: Run, node: str) -> Line:
             )
             if sys.platform == "win32" and path.lower() in ("/dev/null", os.devnull):
                 path = os.devnull
-            elif step.cwd:
-                path = os.path.join(step.cwd, path)
+            else:
+                path = _absolute(os.path.join(step.cwd or "", path))
             own = launch.tasks == 1 or varies_by_task(template)
             line[name] = {
                 "path": from_wire(path),
@@ -133,3 +133,8 @@ def order(effect: KeeperOrder) -> Line:
 
 def command(words: tuple[str, ...] | str) -> list[str] | str:
     return from_wire(words) if isinstance(words, str) else [from_wire(word) for word in words]
+
+
+def _absolute(path: str) -> str:
+    """A client on another operating system sends paths as they were typed."""
+    return path if os.path.isabs(path) else os.path.join(os.path.expanduser("~"), path)
