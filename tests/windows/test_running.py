@@ -96,6 +96,14 @@ def test_output_can_be_thrown_away(win, nowhere):
     assert not list(win.cluster.work.iterdir())
 
 
+@pytest.mark.parametrize("cwd", [None, "AppData"])
+def test_relative_paths_from_linux_start_in_the_workers_profile(win, cwd):
+    folder = win.output_of("cd", cwd=cwd, output="where.txt").decode().strip()
+    profile = win.output_of("echo %USERPROFILE%").decode().strip()
+    assert folder == (f"{profile}\\{cwd}" if cwd else profile)
+    assert win.run(f'type "{folder}\\where.txt"&& del "{folder}\\where.txt"').exit_code == 0
+
+
 def test_tasks_that_share_an_output_file_append_to_it(win):
     win.cluster.write("all.txt", "before\n")
     # Piped, because under Wine 8 Python cannot start with a file as its output.
