@@ -62,6 +62,7 @@ class Keeper:
         plan = {
             "op": "plan",
             "job": 1,
+            "outputs": os.path.abspath("output"),
             "command": [*_TASK, *words],
             "cwd": os.getcwd(),
             "env": dict(os.environ),
