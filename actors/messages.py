@@ -170,7 +170,7 @@ class Reclaim:
     """A node is back with attempts that were given up as lost. May they go on?"""
 
     node: str
-    attempts: list[Attempt]
+    attempts: list[tuple[Attempt, int]]  # each with the generation that it was launched in
 
 
 @dataclass(frozen=True, slots=True)

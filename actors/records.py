@@ -48,7 +48,8 @@ class HookRun:
 @dataclass(slots=True)
 class StepRecord:
     counts: dict[State, int] = field(default_factory=dict)
-    launched: bool = False  # some task of it has started somewhere
+    launched_on: set[str] = field(default_factory=set)
+    avoided: set[str] = field(default_factory=set)  # its tasks fail there, and not elsewhere
     barred: dict[str, str] = field(default_factory=dict)  # node: why a launch failed there
 
 
@@ -70,6 +71,7 @@ class JobRecord:
     steps: dict[str, StepRecord] = field(default_factory=dict)
     hooks: list[HookRun] = field(default_factory=list)
     setups: dict[str, int] = field(default_factory=dict)  # node: its run in `hooks`
+    lost_setups: int = 0
     to_clean: list[str] = field(default_factory=list)  # nodes that are owed a node_cleanup
 
     @property
@@ -95,6 +97,7 @@ class Placement:
     cpus: int
     memory: int
     lost_after: float | None = None
+    generation: int = 0
     start: Start | None = None
     since: float = 0  # when the start was reported, on the scheduler's steady clock
     order: StopOrder | None = None

@@ -38,7 +38,7 @@ class Client:
         credentials: str | os.PathLike[str] | None = None,
         *,
         home: str | os.PathLike[str] | None = None,
-        timeout: float = 7.0,
+        timeout: Seconds = 5.0,
     ) -> None:
         found = Home.find(home)
         own = found.credentials("client")
@@ -46,8 +46,8 @@ class Client:
             credentials = own
         path = credentials_file.locate(found, "client", credentials)
         self._local_home = found if path == own and found.layout.exists() else None
-        advice = "; `hopq up` restarts it" if self._local_home else ""
-        self._connection = Connection(credentials_file.read(path), timeout, advice)
+        advice = "; `hopq up` starts what is not running" if self._local_home else ""
+        self._connection = Connection(credentials_file.read(path), _seconds(timeout), advice)
 
     def __enter__(self) -> Self:
         return self
@@ -70,8 +70,8 @@ class Client:
 
     def submit(self, command: CommandLine, **chosen: Unpack[SubmitOptions]) -> "Job":
         """Returns once the job is stored. A list runs as it is, and a string in the shell."""
-        request, job = new_id(), options.job_fields(command, chosen)
-        key = job.get("key", request)
+        request, job = new_id(), options.checked_job(command, chosen)
+        key = job.key or request
         doubt = (
             f"`hopq jobs --all --key {key}` will show which, and submitting with that key is safe."
         )
@@ -332,7 +332,11 @@ class Job:
 
 
 def deadline_after(timeout: Seconds | None) -> float:
+    return float("inf") if timeout is None else time.monotonic() + _seconds(timeout)
+
+
+def _seconds(timeout: Seconds) -> float:
     try:
-        return float("inf") if timeout is None else time.monotonic() + parse_duration(timeout)
+        return parse_duration(timeout)
     except ValueError as error:
         raise InvalidInput(str(error), "timeout") from None

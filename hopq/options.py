@@ -53,7 +53,7 @@ class SubmitOptions(StepOptions, total=False):
     hook_timeout: Seconds | None
 
 
-def job_fields(command: CommandLine, options: SubmitOptions) -> dict[str, Any]:
+def _job_fields(command: CommandLine, options: SubmitOptions) -> dict[str, Any]:
     """The fields of a JobSpec, still to be validated."""
     refuse_unknown(options, SubmitOptions.__annotations__)
     label = {"os": OS_NAME, **(options.get("label") or {})}
@@ -74,12 +74,16 @@ def job_fields(command: CommandLine, options: SubmitOptions) -> dict[str, Any]:
     return fields | {"steps": [of_step]}
 
 
-def check_job(command: CommandLine, options: Any) -> None:
-    """Raises InvalidInput as `submit` would, with no cluster needed."""
+def checked_job(command: CommandLine, options: Any) -> JobSpec:
+    """The job that these options describe, or InvalidInput. It needs no cluster."""
     try:
-        JobSpec.model_validate(job_fields(command, options))
+        job = JobSpec.model_validate(_job_fields(command, options))
     except ValidationError as error:
         raise invalid(error) from None
+    (step,) = job.steps
+    if step.warn_signal and step.time_limit and step.warn_signal.before >= step.time_limit:
+        raise InvalidInput("its time must be less than the time limit", "warn_signal")
+    return job
 
 
 def wire_fields(options: Mapping[str, Any], native: bool) -> dict[str, Any]:
@@ -90,7 +94,7 @@ def wire_fields(options: Mapping[str, Any], native: bool) -> dict[str, Any]:
                 fields[name] = _convert(name, value, native)
             except FileNotFoundError:
                 raise InvalidInput("the current folder no longer exists") from None
-            except (ValueError, TypeError) as error:
+            except (ValueError, TypeError, AttributeError) as error:
                 raise InvalidInput(str(error), name) from None
     return fields
 
@@ -130,7 +134,7 @@ def _convert(name: str, value: Any, native: bool) -> Any:
 
 
 def _absolute(path: str, braces: bool) -> str:
-    if os.path.isabs(path) or path == "/dev/null":  # a Windows node knows that name too
+    if os.path.isabs(path) or path == "/dev/null" or path[1:3] == ":\\":  # for another system
         return path
     here = os.getcwd()
     if braces:  # the folder's own are no placeholders

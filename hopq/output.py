@@ -126,6 +126,8 @@ class OutputReader:
         while not info.ended and self._follow and time.monotonic() < deadline:
             info = self._find(info.attempt).attempt or info
             time.sleep(0 if info.ended else 0.01)
+        if list(self._streams) == ["stdout"] and info.stdout.size == 0 and info.stderr.size:
+            self._note(f"{info.task} wrote only to stderr; --stderr prints that")
         for name in names:
             stream = _stream(info, name)
             if stream.dropped:

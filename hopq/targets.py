@@ -38,7 +38,7 @@ class Filters(TypedDict, total=False):
 
 def selector(target: Id) -> Selector:
     try:
-        return Selector.parse(str(target if isinstance(target, int | str) else target.id))
+        return Selector.parse(str(getattr(target, "id", target)))
     except ValueError as error:
         raise InvalidInput(str(error)) from None
 
@@ -89,7 +89,7 @@ def act(
         outcomes += connection.change(
             kind,
             rq.Done,
-            "`hopq history` will show which.",
+            f"`hopq history {chosen[start].job}` will show which.",
             ids=chosen[start : start + limits.IDS_PER_REQUEST],
             only=only if any(only.values()) else None,
             **fields,

@@ -296,6 +296,7 @@ class WorkerActor:
         elif refusal != self._refusal:
             self._out.append(Warn(f"waiting to join: {refusal.reason}"))
         self._refusal = refusal
+        self.lease.length = 0  # its heartbeats are not counted, so they must extend nothing
 
     def _first_time(self, request: str, seq: int) -> bool:
         if (request, seq) in self._done_once:

@@ -174,7 +174,9 @@ class _Session:
             case Warn(text):
                 log.warning("%s", printable(text))
             case Quit(reason):
-                self._background(_fail(Dismissed(reason), after=_FAREWELL))
+                self._background(
+                    _fail(Dismissed(f"{reason} (its spool is {self._spool.path})"), after=_FAREWELL)
+                )
             case _:
                 self._pool.order(effect)
 
@@ -219,7 +221,9 @@ class _Session:
                 await logs.enforce_retention(self._spool.outputs, self._settings.spool, jobs_in_use)
             except OSError as error:
                 log.warning("cannot tidy the spool: %s", error)
-            await asyncio.sleep(min(_TIDY_INTERVAL, self._settings.spool.keep))
+            await asyncio.sleep(
+                min(_TIDY_INTERVAL, self._settings.spool.keep, self._settings.node.launch_timeout)
+            )
 
     async def _reboot(self, reboot: str) -> None:
         node = self._settings.node

@@ -30,6 +30,7 @@ class KeeperLink(asyncio.Protocol):
         self._hello: asyncio.Future[Line] = asyncio.Future()
         self.closed = asyncio.Event()
         self.plan: object = None
+        self.stop_within: list[float] = [0, 0]
         self.runs = 0
         self.idle_since = 0.0
 

@@ -12,7 +12,7 @@ from node_worker import plans
 from node_worker.keeper import lines, system
 from node_worker.keeper.lines import Line
 from node_worker.keeper_link import KeeperLink
-from node_worker.messages import Declined, Frozen, Held, KeeperOrder, Phase, Run, StopRun
+from node_worker.messages import Declined, Discard, Frozen, Held, KeeperOrder, Phase, Run, StopRun
 from node_worker.settings import WorkerSettings
 from node_worker.spool import Record, Spool
 
@@ -39,9 +39,11 @@ class KeeperPool:
         self._background = background
         self._idle: list[KeeperLink] = []
         self._busy: dict[int, tuple[KeeperLink, Run | None]] = {}
-        self._last_plan: tuple[object, bytes] = (None, b"")
+        self._last_plan: tuple[object, Line] = (None, {})
+        self._launching: dict[int, float] = {}  # since when, until its keeper is heard from
+        self._overdue: set[int] = set()
         # A record is deleted once its keeper has gone and the scheduler has all of its results.
-        self._needed: dict[str, set[int]] = {}
+        self._needed: dict[str, dict[int, int]] = {}  # seq: which of its runs, oldest first
         self._record_of: dict[int, str] = {}
         self._gone: set[str] = set()
         self._resume: list[tuple[KeeperLink, list[Line]]] = []
@@ -58,40 +60,46 @@ class KeeperPool:
         except OSError as error:
             self._fail_soon(order, f"cannot start a keeper: {error.strerror}")
             return
-        key, data = plans.plan_key(order.launch), lines.pack(plans.run(order, self._node))
+        link.runs += 1
+        self._hold(link.name, seq, link.runs)
+        needed = link.runs - next(iter(self._needed[link.name].values())) + 1
+        key = plans.plan_key(order.launch)
+        data = lines.pack(plans.run(order, self._node) | {"needed": needed})
         if link.plan != key:
             if self._last_plan[0] != key:
-                self._last_plan = (
-                    key,
-                    lines.pack(plans.plan(order.launch, self._settings, self._spool.outputs)),
-                )
-            link.plan, data = key, self._last_plan[1] + data
-        link.runs += 1
+                self._last_plan = key, plans.plan(order.launch, self._settings, self._spool.outputs)
+            plan = self._last_plan[1]
+            link.plan, link.stop_within, data = key, plan["stop_within"], lines.pack(plan) + data
         link.send(data)
         self._busy[seq] = link, order
-        self._hold(link.name, seq)
+        self._launching[seq] = system.clock()
 
     def order(self, order: KeeperOrder) -> None:
-        link, run = self._busy.get(order.seq, (None, None))
+        link, _ = self._busy.get(order.seq, (None, None))
         if link is None:
             return
         link.send(lines.pack(plans.order(order)))
-        if isinstance(order, StopRun) and run:
+        if isinstance(order, StopRun | Discard):
             # A keeper that is stuck, on a dead mount say, must not keep its task stopping for ever.
-            step, node = run.launch.step, self._settings.node
-            graceful = (step.on_stop_timeout or 0) + max(order.order.grace or 0, step.grace or 0)
-            epilog = node.epilog_timeout + run.launch.kill_timeout if node.epilog else 0
-            limit = graceful * (not order.order.force) + run.launch.kill_timeout + epilog
+            limit, grace = link.stop_within
+            if isinstance(order, StopRun) and not order.order.force:
+                limit += max(order.order.grace or 0, grace)
             asyncio.get_running_loop().call_later(limit + _STOP_MARGIN, self._give_up_on, order.seq)
 
     def forget(self, seqs: list[int]) -> None:
         for seq in seqs:
             if name := self._record_of.pop(seq, None):
-                self._needed[name].discard(seq)
+                del self._needed[name][seq]
                 self._remove_if_done(name)
 
     def tidy(self) -> None:
-        """Lets go of keepers that have long been idle, but keeps one ready."""
+        """Ends stuck launches, and lets go of keepers that have long been idle, all but one."""
+        node = self._settings.node
+        patience = node.launch_timeout + (node.prolog_timeout if node.prolog else 0)
+        for seq, since in self._launching.items():
+            if since < system.clock() - patience:
+                self._overdue.add(seq)
+                self._give_up_on(seq)
         while len(self._idle) > 1 and self._idle[0].idle_since < system.clock() - _IDLE_SECONDS:
             self._retire(self._idle.pop(0))
         if not self._idle and not self._busy:
@@ -106,7 +114,7 @@ class KeeperPool:
 
     def _start(self) -> KeeperLink:
         link = KeeperLink.start(self._spool, self._settings.node.cgroups, self._on_line)
-        self._needed[link.name] = set()
+        self._needed[link.name] = {}
         self._background(self._attach_and_watch(link))
         return link
 
@@ -121,19 +129,25 @@ class KeeperPool:
         record, left = await link.clear_up()
         for seq, (_, run) in [each for each in self._busy.items() if each[1][0] is link]:
             del self._busy[seq]
-            if seq in record.starts:
+            self._launching.pop(seq, None)
+            if seq in self._overdue and run and not left:
+                self._fail_soon(
+                    run, "its launch hung; is its folder, program or output on a dead mount?", False
+                )
+            elif seq in record.starts:
                 self._tell(self._result_in(record, seq, left))
             elif attached or run is None:
                 self._decline(seq)
             else:
                 self._fail_soon(run, "a keeper exited as it started; see the worker's log")
+            self._overdue.discard(seq)
         self._gone.add(link.name)
         self._remove_if_done(link.name)
 
     async def _recover(self, name: str) -> list[Held]:
         early: list[Line] = []  # what it says before the actor exists
         link = KeeperLink(self._spool, name, lambda _, line: early.append(line))
-        self._needed[name] = set()
+        self._needed[name] = {}
         alive = bool(self._spool.read(name).processes())
         hello = await link.attach() if alive else None
         left: list[int] = []
@@ -151,6 +165,7 @@ class KeeperPool:
         for seq, line in record.starts.items():
             held = Held(seq, line["facts"]["task"], line["facts"]["attempt"], **line["holding"])
             if hello and hello.get("seq") == seq:
+                link.stop_within = line["stop_within"]
                 held.phase, held.start = Phase.RUNNING, hello["start"] and Start(**hello["start"])
                 held.frozen, held.stopping, held.forced = (
                     hello["frozen"],
@@ -174,6 +189,7 @@ class KeeperPool:
         self._resume.clear()
 
     def _on_line(self, link: KeeperLink, line: Line) -> None:
+        self._launching.pop(line.get("facts", line).get("seq"), None)
         match line["op"]:
             case "started":
                 self._tell(Start.model_validate(line["facts"]))
@@ -203,14 +219,14 @@ class KeeperPool:
     def _give_up_on(self, seq: int) -> None:
         if seq in self._busy:
             link = self._busy[seq][0]
-            log.warning("the keeper %s did not stop its task in time, and is killed", link.name)
+            log.warning("the keeper %s is stuck, and is killed", link.name)
             link.hang_up()
 
     def _decline(self, seq: int) -> None:
         self.forget([seq])
         self._tell(Declined(seq))
 
-    def _fail_soon(self, run: Run, fault: str) -> None:
+    def _fail_soon(self, run: Run, fault: str, node_at_fault: bool = True) -> None:
         item, now = run.item, time.time()
         result = Result(
             seq=item.seq,
@@ -220,7 +236,7 @@ class KeeperPool:
             ended=now,
             cause=Cause.LAUNCH_FAILED,
             error=fault,
-            node_fault=fault,
+            node_fault=fault if node_at_fault else None,
         )
         asyncio.get_running_loop().call_soon(self._tell, result)
 
@@ -238,8 +254,8 @@ class KeeperPool:
             }
         return _result(facts)
 
-    def _hold(self, name: str, seq: int) -> None:
-        self._needed[name].add(seq)
+    def _hold(self, name: str, seq: int, run: int = 0) -> None:
+        self._needed[name][seq] = run
         self._record_of[seq] = name
 
     def _remove_if_done(self, name: str) -> None:

@@ -60,6 +60,12 @@ def plan(launch: Launch, settings: WorkerSettings, outputs: str) -> Line:
             "is_cleanup": step.name == CLEANUP_STEP,
         },
     }
+    # How long a stop can take if the keeper is well: without the grace, and the grace itself.
+    epilog = settings.node.epilog_timeout + launch.kill_timeout if settings.node.epilog else 0
+    line["stop_within"] = [
+        launch.kill_timeout + epilog + (step.on_stop_timeout or 0),
+        line["grace"],
+    ]
     scripts = {"on_stop": (step.on_stop, step.on_stop_timeout or 0)}
     if step.name not in HOOK_STEPS:
         scripts["prolog"] = settings.node.prolog, settings.node.prolog_timeout

@@ -22,6 +22,7 @@ def _check_absolute(path: str) -> str:
 class NodeSettings(Section):
     prolog: Command | None = None
     prolog_timeout: Period = 60.0
+    launch_timeout: Period = 120.0
     epilog: Command | None = None
     epilog_timeout: Period = 60.0
     health_check: Command | None = None

@@ -13,6 +13,7 @@ from node_worker.keeper.lines import Line
 from node_worker.messages import Join
 
 FORMAT = 1
+_HEAD_LINES = 3  # born, guard, keeper
 
 
 class SpoolUnusable(Exception):
@@ -55,7 +56,12 @@ class Spool:
                 f"{error.filename or self.path} cannot be written: {error.strerror}"
             ) from error
         self._identity = identity
-        session = Session(spool=identity["id"], boot=system.boot_id(), number=identity["session"])
+        session = Session(
+            spool=identity["id"],
+            boot=system.boot_id(),
+            number=identity["session"],
+            run=secrets.token_hex(4),
+        )
         joined = identity.get("joined")
         return session, Join(**joined) if joined else None
 
@@ -76,7 +82,7 @@ class Spool:
             data = Path(layout.record(self.path, keeper)).read_bytes()
         except FileNotFoundError:
             return record
-        for line in lines.Unpacker().feed(data):
+        for line in _needed_lines(data):
             match line["op"]:
                 case "born":
                     record.boot = line["boot"]
@@ -114,7 +120,7 @@ class Spool:
         return identity
 
     def _write_identity(self, identity: Line) -> None:
-        # Synced: a session number that went back after a power cut would be ignored as stale.
+        # Synced: a session number that went back after a power cut would make this another machine.
         draft = self._identity_file.with_suffix(".new")
         with open(draft, "w") as file:
             json.dump(identity, file)
@@ -127,3 +133,21 @@ class Spool:
                 os.fsync(folder)
             finally:
                 os.close(folder)
+
+
+def _needed_lines(data: bytes) -> list[Line]:
+    """A record's first lines, and its last attempts': as many as the latest start says are needed.
+
+    The scheduler already has the results of the thousands that may lie between.
+    """
+    rows = [row + b"\n" for row in data.split(b"\n") if row]
+    head, latest, starts = rows[:_HEAD_LINES], [], 0
+    needed: float | None = None
+    for row in reversed(rows[_HEAD_LINES:]):
+        for line in lines.Unpacker().feed(row):
+            latest.append(line)
+            if line["op"] == "start":
+                needed, starts = needed or line.get("needed") or float("inf"), starts + 1
+        if starts == needed:
+            break
+    return lines.Unpacker().feed(b"".join(head)) + latest[::-1]

@@ -173,7 +173,7 @@ class SchedulerHost:
             self._dead_letter(delivery, str(rejection))
         # The broker has confirmed it, so its sender's lease is longer, even if it cannot be read.
         beat = letter.message if letter and isinstance(letter.message, Heartbeat) else None
-        if node and not (beat and beat.session.spool != node.record.session.spool):
+        if node and (beat is None or beat.session.follows(node.record.session)):
             self.watch.heard(name, now.steady)
         elif beat and (node is None or node.record.state is NodeState.DOWN):
             self.watch.heard(name, now.steady)  # it is about to take the name

@@ -1,5 +1,6 @@
 """The job actor: takes a job's messages, and hands over what they changed."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from actors.effects import Effect, SaveRuns, SaveSpec, Tell
@@ -31,7 +32,7 @@ from actors.settings import SchedulerSettings
 from broker.protocol import addresses
 from broker.protocol.attempts import Result
 from broker.protocol.ids import HOOK_STEPS, JobId
-from broker.protocol.states import Cause, HoldKind, State, StopKind
+from broker.protocol.states import Cause, HoldKind, StopKind
 from broker.protocol.views import Hold, Outcome, Stop, when
 
 
@@ -79,7 +80,10 @@ class JobActor:
         if not isinstance(message, Announce):
             self._dirty = True
             job.advance(now)
-        self._announce(job)
+        if isinstance(message, Grant) and job.spec.node_setup is None:
+            self._announce(job, [message.step])
+        else:
+            self._announce(job, job.steps)
         out, job.out = job.out, []
         return [*out, *job.chronicle.take(now.wall)]
 
@@ -119,7 +123,6 @@ class JobActor:
 
     def _grant(self, job: Job, grant: Grant) -> None:
         step = job.steps[grant.step]
-        self._announced.pop(grant.step, None)  # the scheduler has counted the grant as taken
         if not job.hooks.needs_setup(grant.node):
             if attempts := step.take(grant.node, grant.count):
                 job.assign(grant.node, step.spec, attempts)
@@ -173,35 +176,41 @@ class JobActor:
                 hooks.interrupted(node, loss.attempt, loss.why)
             else:
                 outcomes.abandoned(job.steps[loss.attempt.step], loss.attempt, bool(loss.start))
+        if job.record.lost_setups > settings.liveness.max_losses and not job.record.stop:
+            why = "its node_setup keeps being lost, and may be what brings nodes down"
+            for step in job.steps.values():
+                outcomes.hold_the_rest(step, Cause.NODE_LOST, node, why, at)
         for name, cleared in redeemed.items():
             step = job.steps[name]
             for culprit in step.experience.newly_to_blame(cleared):
+                step.record.avoided.add(culprit)
                 message = "its tasks fail there, and succeed on other nodes"
                 job.chronicle.about_job(Fact("job.node_avoided", node=culprit, message=message))
                 job.out.append(
                     Tell(addresses.SCHEDULER, Blame(culprit, self._id, job.record.owner))
                 )
-            if len(step.record.barred) >= 2 and not step.record.launched:
+            if len(step.record.barred) >= 2 and not step.record.launched_on:
                 self._hold_if_hopeless(job, step, now)
 
     def _hold_if_hopeless(self, job: Job, step: Step, now: Now) -> None:
-        if step.table.placed and not step.record.launched:
+        if step.table.placed and not step.record.launched_on:
             return  # those may yet start, and show that a node is fine
         reasons = dict(step.record.barred)
         for node in sorted(job.hooks.nodes_where_setup("failed")):
             run = job.record.hooks[job.record.setups[node]]
             log = job.hooks.attempt(run).task
-            reasons[node] = f"node_setup failed ({run.message}); see `hopq logs {log}`"
+            reasons[node] = f"node_setup failed ({run.message}); see `hopq logs --stderr {log}`"
         if reasons and not job.record.stop:
             job.chronicle.turn_page()
             node, why = reasons.popitem()
-            outcomes.hold_the_rest(step, node, why, when(now.wall))
+            outcomes.hold_the_rest(step, Cause.LAUNCH_FAILED, node, why, when(now.wall))
 
     def _reclaim(self, job: Job, reclaim: Reclaim) -> None:
         attempts = [
             attempt
-            for attempt in reclaim.attempts
+            for attempt, generation in reclaim.attempts
             if attempt.step not in HOOK_STEPS
+            and generation == job.record.generation  # or a cancel for it may be on its way
             and outcomes.reclaim(job.steps[attempt.step], reclaim.node, attempt)
         ]
         job.out.append(Tell(addresses.node(reclaim.node), Reclaimed(attempts)))
@@ -210,16 +219,15 @@ class JobActor:
         stop = Stop(kind=StopKind.REQUEUE, by=evict.by, at=when(now.wall), message=evict.message)
         for name, step in job.steps.items():
             spans = [step.span_of(attempt) for attempt in evict.attempts if attempt.step == name]
-            running = [span for span in spans if step.table[span.start].state is State.RUNNING]
             # In a job that is letting its last tasks run, a moved task would never start again.
             if not step.spec.no_rerun and not job.record.stop:
-                selection = Selection(step, running)
+                selection = Selection(step, spans)
                 selection.stop(stop)
                 job.halt([selection])
 
-    def _announce(self, job: Job) -> None:
-        for name, step in job.steps.items():
-            demand = self.demand(job, step)
+    def _announce(self, job: Job, steps: Iterable[str]) -> None:
+        for name in steps:
+            demand = self.demand(job, job.steps[name])
             if demand.count:
                 if self._announced.get(name) != demand:
                     self._announced[name] = demand

@@ -91,14 +91,17 @@ class Selection:
 
     def release(self, by: str, admin: bool, message: str | None) -> int:
         def change(span: range, status: Status) -> Status:
-            if status.state is not State.HELD or status.hold is None:
+            if status.state.ended or status.hold is None:
                 return status
             if status.hold.kind is HoldKind.ADMIN and not admin:
                 self.kept_by_admin += len(span)
                 return status
             if status.hold.cause is Cause.LAUNCH_FAILED:
                 self.step.record.barred.clear()
-            why = Fact("", by=by, message=message)
+            why = Fact("task.released", by=by, message=message)
+            if status.state is not State.HELD:  # it had started before the hold reached its node
+                self.step.note(span, why)
+                return replace(status, hold=None)
             return self.step.moved(span, status, Change.RELEASED, why, hold=None, losses=0)
 
         return self._rewrite(change)

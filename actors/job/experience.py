@@ -15,7 +15,7 @@ _STRIKES = 5
 class Experience:
     """Kept in memory alone. After a restart it is learnt again."""
 
-    __slots__ = ("_blamed", "_failures", "_typical", "_wins", "flowing", "launched_on")
+    __slots__ = ("_blamed", "_failures", "_typical", "_wins", "flowing")
 
     def __init__(self) -> None:
         self._typical: float | None = None
@@ -23,7 +23,6 @@ class Experience:
         self._failures: Counter[str] = Counter()
         self._blamed: set[str] = set()
         self.flowing: set[str] = set()
-        self.launched_on: set[str] = set()
 
     def ran(self, node: str, seconds: float, succeeded: bool) -> None:
         # Quick to believe a long run and slow to believe a short one: a wrong backlog costs more.

@@ -52,6 +52,7 @@ class Hooks:
             self._end(attempt, "skipped", why)
 
     def forgive_setups(self) -> None:
+        self._job.lost_setups = 0
         for node in self.nodes_where_setup("failed"):
             del self._job.setups[node]
 
@@ -76,6 +77,7 @@ class Hooks:
         self._end(attempt, "skipped", why or "it did not start")
         if attempt.step == SETUP_STEP:
             self._job.setups.pop(node, None)
+            self._job.lost_setups += why is not None
         elif why is None and not (self._job.stop and self._job.stop.force):
             self.visited(node)
 

@@ -38,12 +38,13 @@ def started(step: Step, node: str, attempt: Attempt) -> None:
         if status.state is State.STOPPING:  # the launch was ahead of the request to stop
             step.note(span, why)
             return status
-        return step.moved(span, status, Change.STARTED, why, cause=None, hold=None)
+        # A person's hold came too late for this attempt, but is kept for any that would follow.
+        hold = status.hold if status.hold and status.hold.kind is not HoldKind.SYSTEM else None
+        return step.moved(span, status, Change.STARTED, why, cause=None, hold=hold)
 
     step.table.rewrite(step.span_of(attempt), change)
-    step.record.launched = True
+    step.record.launched_on.add(node)
     step.record.barred.pop(node, None)
-    step.experience.launched_on.add(node)
 
 
 def ended(
@@ -72,7 +73,8 @@ def ended(
             return step.moved(
                 span, status, Change.FAILED, why, node=None, cause=result.cause, failed_on=node
             )
-        return step.moved(span, status, Change.FINISHED, why, node=None, failed_on=None)
+        step.record.avoided.discard(node)
+        return step.moved(span, status, Change.FINISHED, why, node=None, failed_on=None, hold=None)
 
     step.table.rewrite(step.span_of(attempt), change)
 
@@ -131,9 +133,9 @@ def reclaim(step: Step, node: str, attempt: Attempt) -> bool:
     return bool(step.table.rewrite(step.span_of(attempt), change))
 
 
-def hold_the_rest(step: Step, node: str, why: str, at: datetime) -> None:
+def hold_the_rest(step: Step, cause: Cause, node: str, why: str, at: datetime) -> None:
     """Holds the tasks that are waiting for a node, when none of them could launch anywhere."""
-    hold = _system_hold(Cause.LAUNCH_FAILED, node, why, at)
+    hold = _system_hold(cause, node, why, at)
 
     def change(span: range, status: Status) -> Status:
         ready = status.state is State.QUEUED and status.node is None
@@ -157,7 +159,7 @@ def _launch_failed(
 ) -> Status:
     node, error = status.node, result.error or "it could not be started"
     assert node is not None
-    if not result.node_fault and node not in step.experience.launched_on:
+    if not result.node_fault and node not in step.record.launched_on:
         step.record.barred[node] = error  # the job's own fault, or a mount that is missing there
     if status.state is State.HELD:  # someone held it meanwhile, and theirs is not to be replaced
         step.note(span, Fact("task.launch_failed", status.attempt, node, message=error))
@@ -185,7 +187,7 @@ def _lost(
     why = Fact("", status.attempt, node, cause=Cause.NODE_LOST, message=reason)
     if step.spec.no_rerun:
         return step.moved(span, status, Change.FAILED, why, **fields)
-    if has_started and losses > settings.liveness.max_losses and not step.job.hold:
+    if has_started and losses > settings.liveness.max_losses and not (status.hold or step.job.hold):
         message = f"{reason}; it has been lost {losses} times, and may be what brings nodes down"
         return step.held(span, status, _system_hold(Cause.NODE_LOST, node, message, at), **fields)
     return step.back_in_line(span, status, why, **fields)

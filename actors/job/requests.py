@@ -91,11 +91,15 @@ class Handling:
                 raise Refuse("invalid", "--let-run is for a whole job")
             count = sum(selection.stop(stop) for selection in self._selections)
             self._job.halt(self._selections)
-            return self._outcome(count, "has already ended or is stopping")
+            outcome = self._outcome(count, "has already ended or is stopping")
+            return outcome.model_copy(
+                update={"stopping": any(s.affected for s in self._selections)}
+            )
         ruling = None if record.state.ended else overruling(record.stop, stop)
         if ruling is None:
             return self._outcome(0, f"is already {record.state}")
-        return self._outcome(self._job.stop(ruling), changed=True)
+        outcome = self._outcome(self._job.stop(ruling), changed=True)
+        return outcome.model_copy(update={"stopping": self._job.has_live_tasks()})
 
     def _requeue_job(self, request: Requeue, stop: Stop) -> Outcome:
         job, record = self._job, self._record

@@ -96,6 +96,7 @@ class Job:
         job.generation += 1
         job.stop, job.ended, job.except_causes = None, None, ()
         job.setups.clear()
+        job.lost_setups = 0
         for step in self.steps.values():
             step.record.barred.clear()
         self._become(Change.QUEUED, Fact("", by=stop.by, message=stop.message or "requeued"))
@@ -103,7 +104,7 @@ class Job:
     def advance(self, now: Now) -> None:
         """Takes the steps toward the job's end that are now due."""
         job = self.record
-        if job.state.ended or self._has_live_tasks():
+        if job.state.ended or self.has_live_tasks():
             return
         if job.stop is None and self.count(State.QUEUED, State.HELD):
             return
@@ -131,7 +132,7 @@ class Job:
         if state.ended or state is State.STOPPING:
             return
         between_tasks = (
-            state is State.RUNNING and self._has_live_tasks() and self.count(State.QUEUED)
+            state is State.RUNNING and self.has_live_tasks() and self.count(State.QUEUED)
         )
         if self.count(State.RUNNING, State.STOPPING) or between_tasks:
             change = Change.STARTED
@@ -140,7 +141,7 @@ class Job:
         if change in JOB_MOVES[state]:
             self._become(change, Fact(""))
 
-    def _has_live_tasks(self) -> bool:
+    def has_live_tasks(self) -> bool:
         placed = (status for step in self.steps.values() for status in step.table.placed.values())
         return any(not status.abandoned for status in placed)
 

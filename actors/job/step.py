@@ -68,7 +68,8 @@ class Step:
             needs_of(self.spec),
             count=0 if self.job.stop else min(self.table.ready, self.throttle_room),
             barred=frozenset(self.record.barred),
-            avoided=experience.black_holes(s.node for s in placed if s.node and not s.abandoned),
+            avoided=experience.black_holes(s.node for s in placed if s.node and not s.abandoned)
+            | self.record.avoided,
             shunned=frozenset(+self.table.ready_failed_on),
             flowing=frozenset(experience.flowing if depth else ()),
             depth=depth,

@@ -242,8 +242,8 @@ class SqliteJournal:
 
 def damaged(name: str, how: str) -> JournalUnusable:
     return JournalUnusable(
-        f"the journal {name} is damaged: {how}. Put back a copy, or move its folder away to "
-        "start an empty cluster"
+        f"the journal {name} is damaged: {how}. Put back a copy, or for an empty cluster move away "
+        "its folder and every node's spool"
     )
 
 

@@ -130,7 +130,7 @@ class NodeActor:
         record = self.node.record if self.node else None
         if record is None:
             return None
-        if record.session.spool != beat.session.spool and record.state is not NodeState.DOWN:
+        if not beat.session.follows(record.session) and record.state is not NodeState.DOWN:
             reason = f"another machine has the name {self._name}, and is not yet known to be down"
             return Refusal(session=beat.session, reason=reason, then="wait")
         if record.removed and record.session == beat.session:
@@ -152,8 +152,6 @@ class NodeActor:
     def _take_heartbeat(self, node: Node, beat: Heartbeat, now: Now) -> None:
         known = node.record.session
         if beat.session != known:
-            if beat.session.spool == known.spool and beat.session.number <= known.number:
-                return  # from a worker that has since been restarted
             reconcile.take_session(node, beat, now)
         elif beat.number <= self._last_beat:
             return
@@ -211,7 +209,14 @@ class NodeActor:
         for attempt, time_limit in assign.attempts:
             record.seq += 1
             node.save(
-                Placement(record.seq, attempt, step.cpus or 0, step.memory or 0, step.lost_after)
+                Placement(
+                    record.seq,
+                    attempt,
+                    step.cpus or 0,
+                    step.memory or 0,
+                    step.lost_after,
+                    assign.generation,
+                )
             )
             items.append(
                 LaunchItem(

@@ -22,7 +22,7 @@ def down_after(lease: float) -> float:
 def take_session(node: Node, beat: Heartbeat, now: Now) -> None:
     """A new worker process holds the name. It takes no launch until it has been answered."""
     record = node.record
-    same_machine = beat.session.spool == record.session.spool
+    same_machine = beat.session.follows(record.session)
     same_boot = same_machine and beat.session.boot == record.session.boot
     listed = {*beat.running, *beat.ended} if same_machine else set()
     why = f"{record.name} rebooted" if same_machine else f"another machine became {record.name}"
@@ -46,13 +46,13 @@ def take_session(node: Node, beat: Heartbeat, now: Now) -> None:
 def settle(node: Node, beat: Heartbeat) -> None:
     """Takes back what the worker has passed over, and asks for what it still has but was lost."""
     listed = {*beat.waiting, *beat.running, *beat.ended}
-    reclaims: dict[JobId, list[Attempt]] = defaultdict(list)
+    reclaims: dict[JobId, list[tuple[Attempt, int]]] = defaultdict(list)
     for placement in list(node.placements.values()):
         if placement.seq not in listed:
             if placement.lost or placement.seq <= beat.seq:
                 node.give_back(placement)
         elif placement.lost and placement.order is None and placement.seq not in beat.waiting:
-            reclaims[placement.attempt.job].append(placement.attempt)
+            reclaims[placement.attempt.job].append((placement.attempt, placement.generation))
     for job, attempts in reclaims.items():
         node.out.append(Tell(addresses.job(job), Reclaim(node.record.name, attempts)))
 

@@ -20,7 +20,7 @@ from actors.messages import (
     Withdraw,
 )
 from actors.records import ClusterRecord
-from actors.scheduler.admission import complete, shared_file_warnings
+from actors.scheduler.admission import complete, warnings_for
 from actors.scheduler.explain import explain
 from actors.scheduler.placement import DemandQueue, Pass, misfit
 from actors.settings import SchedulerSettings
@@ -83,7 +83,7 @@ class SchedulerActor:
         record.first_owner = record.first_owner or caller.user
         record.shared |= caller.user != record.first_owner
         job = JobId(record.last_job)
-        warnings = [warning for step in spec.steps for warning in shared_file_warnings(step)]
+        warnings = [warning for step in spec.steps for warning in warnings_for(step)]
         for needs in dict.fromkeys(needs_of(step) for step in spec.steps):
             if self._nodes and all(misfit(needs, node) for node in self._nodes.values()):
                 waiting = self.explain(Demand(job, "", needs, 1))
@@ -104,7 +104,5 @@ class SchedulerActor:
                 effects.append(Tell(addresses.job(demand.job), NowhereLeft(demand.step)))
         decisions = Pass(self._queue, self._nodes).run()
         for demand, node, tasks in decisions:
-            # The job announces what it still wants after each grant.
-            self._queue.update(replace(demand, count=0))
             effects.append(Tell(addresses.job(demand.job), Grant(demand.step, node, tasks)))
         return effects

@@ -27,9 +27,13 @@ def complete(spec: JobSpec, settings: SchedulerSettings) -> JobSpec:
     )
 
 
-def shared_file_warnings(step: StepSpec) -> list[str]:
+def warnings_for(step: StepSpec) -> list[str]:
     warnings = []
+    if step.warn_signal and not step.time_limit:
+        warnings.append("the warning signal will not be sent, because there is no time limit")
     for option, template in (("output", step.output), ("error", step.error)):
+        if template and re.search("%[jAaN]", re.split(r"[/\\]", template)[-1]):
+            warnings.append(f"% means nothing in the {option} file's name; use {{job}}, {{index}}")
         if not template or template.startswith("/dev/") or len(step.indices) == 1:
             continue
         if not varies_by_task(template):

@@ -23,6 +23,11 @@ class Session(Model):
     spool: str  # another spool under the same name is another machine
     boot: str  # the same spool with another boot id is a reboot
     number: Number  # rises each time a worker starts on this spool
+    run: str = ""  # random, since a spool that is put back from a snapshot repeats its numbers
+
+    def follows(self, known: "Session") -> bool:
+        """It is `known`, or a later worker on that spool. Any other counts as another machine."""
+        return self == known or (self.spool == known.spool and self.number > known.number)
 
 
 class Offer(Model):

@@ -12,6 +12,7 @@ from broker.protocol.base import quote
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{1,20})?|\.[0-9]{1,20})"
 _SECONDS_IN = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1, "ms": 0.001}
 _DURATION_PART = rf"({_NUMBER}) ?(ms|[wdhms]) ?"
+_CLOCK = "(?:(?P<d>[0-9]{1,9})-)?(?P<h>[0-9]{1,9}):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9])"
 _PREFIXES = "kmgtp"
 
 # In Linux's order, so that a number typed by a user means the same on every client.
@@ -33,8 +34,8 @@ def parse_duration(value: Any) -> float:
         text = str(value).strip().lower()
         if re.fullmatch(_NUMBER, text):
             seconds = float(text)
-        elif clock := re.fullmatch(r"([0-9]{1,9}):([0-5][0-9]):([0-5][0-9])", text):
-            seconds = int(clock[1]) * 3_600 + int(clock[2]) * 60 + int(clock[3])
+        elif clock := re.fullmatch(_CLOCK, text):
+            seconds = sum(int(clock[unit] or 0) * _SECONDS_IN[unit] for unit in "dhms")
         elif re.fullmatch(f"(?:{_DURATION_PART}){{1,6}}", text):
             parts = re.findall(_DURATION_PART, text)
             seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)

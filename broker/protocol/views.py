@@ -157,5 +157,6 @@ class Outcome(Model):
     id: str
     changed: bool = False
     tasks: int = 0  # how many it touched
+    stopping: bool = False  # its processes have yet to end
     error: str | None = None  # why it was refused
     note: str | None = None

@@ -83,11 +83,12 @@ class Attached:
     def _follow(self) -> int:
         """An array's output comes task by task, in order. Its status is the first bad one's."""
         assert self._job is not None
-        status = 0
+        status, is_array = 0, sum(self._client.progress(self._job).counts.values()) > 1
         for listed in self._client.iter_tasks(self._job):
             self._stream(listed.id)
             self._client.wait(listed.id)
-            status = status or self._status_of(self._client.task(listed.id))
+            of_task = self._status_of(self._client.task(listed.id), is_array)
+            status = status or of_task
         ended = self._client.wait(self._job).job
         return status or int(ended.state is not State.FINISHED)
 
@@ -125,12 +126,16 @@ class Attached:
         except KeyboardInterrupt:
             self._client.cancel(self._job, force=True, message=why)
             self._client.wait(self._job)
+        except Unreachable as error:
+            away = str(error).partition("\n")[0]
+            hint = f"Job {self._job} may still be running; `hopq cancel {self._job}` stops it."
+            raise Unreachable(error.part, f"{away}\n{hint}") from None
 
     @staticmethod
-    def _status_of(task: TaskInfo) -> int:
+    def _status_of(task: TaskInfo, is_array: bool) -> int:
         if task.state is State.FINISHED:
             return 0
-        if task.cause is not Cause.EXIT_CODE:
+        if is_array or task.cause is not Cause.EXIT_CODE:
             show.tell(f"hopq: {task.id} {task.state}: {words.ending(task) or 'it never ran'}")
         if task.cause is Cause.TIME_LIMIT:
             return _TIMED_OUT

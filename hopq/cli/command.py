@@ -58,7 +58,10 @@ class Choices(click.Choice[str]):
     """One or more of the choices, with commas between them."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return [click.Choice.convert(self, each.strip(), param, ctx) for each in value.split(",")]
+        return [
+            click.Choice.convert(self, each.strip().lower(), param, ctx)
+            for each in value.split(",")
+        ]
 
 
 def command(example: str, name: str | None = None, **kwargs: Any) -> Callable[[Any], Command]:

@@ -1,5 +1,6 @@
 """Commands that act on jobs and tasks: `cancel`, `finish`, `requeue`, `hold` and the rest."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -140,7 +141,12 @@ def update(line: str | None, shell: bool, **options: Any) -> int:
     import shlex
 
     try:
-        new = line and command_from([line] if shell else shlex.split(line), shell)
+        new = line and command_from(
+            [line]
+            if shell
+            else shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line),
+            shell,
+        )
     except ValueError as error:
         raise InvalidInput(f"--command: {error}") from None
 
@@ -193,7 +199,7 @@ def _report(
             show.tell(f"hopq: nothing to {verb}: {each.id} {each.note}")
         elif not quiet:
             parts = [
-                f"{each.id} {past}"
+                f"{each.id} {'is stopping' if each.stopping else past}"
                 + (f" ({counted(each.tasks, 'task')})" if each.tasks > 1 else "")
             ]
             if verb == "release":

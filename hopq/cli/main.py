@@ -30,6 +30,9 @@ for module in (cluster, submit, watch, queries, control, nodes):
 
 
 def run() -> NoReturn:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed, as by >&-
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     try:
         status = hopq.main(prog_name="hopq", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()

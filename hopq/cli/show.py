@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, TextIO
 
+import click
+
 from broker.protocol.text import printable
 
 if TYPE_CHECKING:
@@ -61,15 +63,16 @@ def as_json(value: "BaseModel | Iterable[BaseModel]") -> None:
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     cells = ([_cell(value) for value in row] for row in rows)
     widths, header = [len(column) for column in columns], True
+    in_color = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and "STATE" in columns
+    colored = columns.index("STATE") if in_color else None
     while page := list(itertools.islice(cells, _ROWS_AT_ONCE)):
-        if sys.stdout.isatty():
-            _rich_table(columns, page, header)
-        else:
-            widths = [
-                max(width, *(len(row[at]) for row in page)) for at, width in enumerate(widths)
-            ]
-            for row in [list(columns)] * header + page:
-                say("  ".join(map(str.ljust, row, widths)).rstrip())
+        widths = [max(width, *(len(row[at]) for row in page)) for at, width in enumerate(widths)]
+        # Nothing is cut to fit the terminal: an id or a reason is worth a wrapped line.
+        for row in [list(columns)] * header + page:
+            words = [_encodable(sys.stdout, text) for text in map(str.ljust, row, widths)]
+            if colored is not None and (color := _COLORS.get(row[colored].partition(",")[0])):
+                words[colored] = click.style(words[colored], fg=color)
+            click.echo("  ".join(words).rstrip())
         header = False
     if header:
         tell(empty)
@@ -97,22 +100,9 @@ def _ascii(item: "BaseModel") -> str:
 
 
 def _write(stream: TextIO, line: str) -> None:
+    stream.write(_encodable(stream, printable(line)) + "\n")
+
+
+def _encodable(stream: TextIO, text: str) -> str:
     encoding = stream.encoding or "utf-8"
-    stream.write(printable(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")
-
-
-def _rich_table(columns: Sequence[str], rows: list[list[str]], header: bool) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    plain = bool(os.environ.get("NO_COLOR"))
-    grid = Table(box=None, pad_edge=False, show_header=header, header_style="" if plain else "bold")
-    for column in columns:
-        grid.add_column(column, no_wrap=column != columns[-1], overflow="fold")
-    colored = columns.index("STATE") if "STATE" in columns and not plain else None
-    for row in rows:
-        grid.add_row(
-            *(Text(c, _COLORS.get(c, "") if at == colored else "") for at, c in enumerate(row))
-        )
-    Console().print(grid)
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -26,10 +26,10 @@ def submit(words: tuple[str, ...], shell: bool, as_json: bool, **options: Any) -
     HOPQ_INDEX, HOPQ_ATTEMPT, HOPQ_NODE and HOPQ_CPUS. No shell is involved, unless --shell.
     """
     from hopq.cli import show
-    from hopq.options import check_job
+    from hopq.options import checked_job
 
     program = command_from(words, shell)
-    check_job(program, options)
+    checked_job(program, options)
     job = connect().submit(program, **options)
     for warning in job.warnings:
         show.tell(f"hopq: warning: {warning}")
@@ -48,10 +48,10 @@ def run(ctx: click.Context, /, words: tuple[str, ...], shell: bool, **options: A
     temporary one.
     """
     from hopq.cli.attached import Attached, interrupt_on_termination
-    from hopq.options import check_job
+    from hopq.options import checked_job
 
     program = command_from(words, shell)
-    check_job(program, options)
+    checked_job(program, options)
     interrupt_on_termination()
     temporary = False
     try:

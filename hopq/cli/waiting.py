@@ -83,7 +83,7 @@ def _bars() -> Iterator[Callable[[Progress], None]]:
 
         def draw(progress: Progress) -> None:
             if progress.id not in rows:
-                title = f"{progress.id} {printable(progress.job.name)[:30]}"
+                title = f"{progress.id} {printable(progress.job.name)[:12]}"
                 rows[progress.id] = bars.add_task(
                     title, total=sum(progress.counts.values()), counts=""
                 )

@@ -15,6 +15,8 @@ from hopq.cli.command import (
 )
 from hopq.errors import NotFound, Unreachable
 
+_BEGUN = ("running", "stopping", "finished", "failed")
+
 
 @command("hopq wait 12 13_7 --timeout 10m")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=complete_job)
@@ -70,6 +72,11 @@ def logs(target: str, follow: bool, stderr: bool, attempt: int | None) -> int:
     if len(first) < 2:
         print_one(first[0].id if first else target)
         return 0
+    if not follow:  # however large the array, only those that have begun are looked at
+        counts = client.progress(target).counts
+        first, tasks = [], client.iter_tasks(target, state=_BEGUN)
+        if not any(number for state, number in counts.items() if state in _BEGUN):
+            show.tell(f"hopq: no task of {target} has started")
     for task in itertools.chain(first, tasks):
         if follow or task.attempt:
             show.tell(f"==> {task.id} <==")

@@ -13,7 +13,7 @@ _REMEDIES = {
     Reason.THROTTLE: "it starts when another task of the array ends",
     Reason.RESOURCES: "it starts when running tasks end; asking for less would start it sooner",
     Reason.PRIORITY: "it starts after the jobs that were submitted before it",
-    Reason.IMPOSSIBLE: "ask for less with `hopq update {id}`, or add a node that suits it",
+    Reason.IMPOSSIBLE: "change what it asks for with `hopq update {id}`, or add such a node",
     Reason.NODES_UNAVAILABLE: "see `hopq nodes`; it needs one of them up and not drained",
 }
 
@@ -33,7 +33,9 @@ def duration(seconds: float | None) -> str | None:
 
 
 def waiting(reason: Waiting | None) -> str | None:
-    return f"{reason.reason}: {reason.detail}" if reason else None
+    if reason is None:
+        return None
+    return reason.detail if reason.reason is Reason.HELD else f"{reason.reason}: {reason.detail}"
 
 
 def hold(held: Hold | None) -> str | None:
@@ -74,14 +76,16 @@ def remedy(subject: JobInfo | TaskInfo, job: JobInfo) -> str | None:
         forced = subject.stop is not None and subject.stop.force
         return None if forced else f"`hopq cancel --force {subject.id}` ends it without waiting"
     if job.state.ended and subject.state is not State.FINISHED:
-        return f"`hopq requeue {job.id}` runs what did not finish"
+        again = f"`hopq requeue {job.id}` runs what did not finish"
+        failed = subject is job and job.state is State.FAILED
+        return f"`hopq tasks {job.id} --state failed` says why, and {again}" if failed else again
     if subject.waiting is None:
         return None
     if subject.waiting.reason is Reason.HELD and subject.hold:
         if subject.hold.kind == "admin":
             return f"an administrator must run `hopq release {subject.id}`"
         if subject.hold.cause is Cause.LAUNCH_FAILED:
-            mend = f"mend the cause, with `hopq update {job.id}` if need be"
+            mend = f"if the job is at fault, mend it with `hopq update {job.id}`"
             return f"{mend}; then `hopq release {subject.id}`"
     text = _REMEDIES.get(subject.waiting.reason)
     return text and text.format(id=subject.id if subject.waiting.reason is Reason.HELD else job.id)

@@ -28,6 +28,7 @@ from node_worker import resources, shutdown
 from node_worker.keeper import system
 
 _READY_TIMEOUT = 90.0
+_STUCK_TIMEOUT = 6.0
 _ROLES: tuple[Role, ...] = ("scheduler", "node", "client")
 
 
@@ -205,7 +206,9 @@ class LocalCluster:
             raise
 
     def _wait_until_ready(self, parts: list[processes.Started]) -> Status:
-        deadline, missing = time.monotonic() + _READY_TIMEOUT, "the scheduler"
+        # With nothing newly started, a part that does not answer is stuck rather than slow.
+        patience = _READY_TIMEOUT if self.started else _STUCK_TIMEOUT
+        deadline, missing = time.monotonic() + patience, "the scheduler or the broker"
         with Client(self._home.credentials("client"), home=self.home, timeout=0.5) as client:
             while time.monotonic() < deadline:
                 for part in parts:
@@ -227,7 +230,9 @@ class LocalCluster:
                     missing = f"the worker {late[0]}" if joined is not None else missing
                 time.sleep(0.03)
         raise Unreachable(
-            "cluster", f"{missing} was not ready in time; see the logs in {self.home / 'logs'}"
+            "cluster",
+            f"{missing} is running but does not answer; `hopq down` and `hopq up` restart it.\n"
+            f"Its log is in {self.home / 'logs'}",
         )
 
 

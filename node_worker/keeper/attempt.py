@@ -114,7 +114,9 @@ class Attempt:
                 try:
                     self._sinks[name] = UserFile(target)
                 except OSError as error:
-                    raise _launch_error(f"cannot write to {target['path']!r}", error) from error
+                    failure = _launch_error(f"cannot write to {target['path']!r}", error)
+                    failure.node_at_fault &= error.errno != errno.EAGAIN  # someone holds a lease
+                    raise failure from error
             self.facts[name] = self._sinks[name].opened()
 
     def _run(self, command: str | list[str], env: dict[str, str], out: int, err: int) -> int:

@@ -165,7 +165,8 @@ class Keeper:
         attempt = Attempt(self._door, self._plan, order, self._tree, self._loop)
         try:
             # Before the start: an attempt with no record has never run.
-            self._write({"op": "start", "facts": attempt.facts, "holding": self._plan["holding"]})
+            start = {"op": "start", "facts": attempt.facts, "needed": order.get("needed")}
+            self._write(start | {key: self._plan.get(key) for key in ("holding", "stop_within")})
         except OSError as error:
             fault = f"the spool cannot be written: {error.strerror}"
             failure = {"cause": "launch_failed", "error": fault, "node_fault": fault}

@@ -62,6 +62,10 @@ def test_the_choices_in_the_help_are_the_real_ones():
         (["submit", "--name", "x" * 201, "true"], "--name: .*200"),
         (["submit", "--name", b"\xff", "true"], "--name: "),
         (["submit", "--warn-signal", "USR1", "true"], "--warn-signal: .*USR1@60s"),
+        (
+            ["submit", "--warn-signal", "USR1@5m", "--time-limit", "2", "true"],
+            "--warn-signal: .*less",
+        ),
         (["submit", "--", ""], "the command is empty"),
         (["submit"], "Missing argument"),
         (["sumbit"], "No such command"),
@@ -105,7 +109,8 @@ def test_colour_and_progress_appear_only_on_a_terminal(running):
     job = running.submit(["sleep", "0.5"], array="1-4", name="[bold]")
     assert "\u2501" in on_a_terminal(running, "wait", job)
     assert "\x1b[32mfinished" in on_a_terminal(running, "tasks", job)
-    assert "[bold]" in on_a_terminal(running, "jobs", "--all")
+    narrow = on_a_terminal(running, "jobs", "--all", env={"COLUMNS": "20"})
+    assert re.search(rf"{job} +\[bold] +operator .* 4 finished", narrow)
     assert "\x1b" not in on_a_terminal(running, "tasks", job, env={"NO_COLOR": "1"})
     piped = running.hopq("wait", job)
     assert "\x1b" not in piped.stdout + piped.stderr + running.hopq("tasks", job).stdout

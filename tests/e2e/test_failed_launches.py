@@ -1,6 +1,8 @@
 """Failed launches are held for the right reason, blamed on the right party, and easy to release."""
 
+import fcntl
 import re
+import signal
 
 import pytest
 
@@ -166,3 +168,17 @@ def test_holds_are_never_shown_as_one_another_and_an_owner_cannot_lift_an_admin_
     with pytest.raises(hopq.Refused, match="only an administrator"):
         alice.hold(job, admin=True)
     assert cluster.client.release(job)[0].tasks == 2
+
+
+def test_a_launch_that_hangs_is_held_and_drains_nothing(cluster):
+    cluster.up(nodes=1, settings="[node]\nlaunch_timeout = 5")
+    program = cluster.write("program", "#!/bin/sh\n")
+    with open(program, "rb") as file:
+        # While this lease is held, running the program waits, as it would on a dead mount.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        job = cluster.submit([program])
+        assert "its launch hung" in cluster.until_task(job, state="held").hold.message
+    assert not cluster.client.node("n1").drained
+    cluster.client.release(job)
+    assert cluster.wait(job).state == "finished"

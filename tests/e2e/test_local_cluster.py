@@ -79,7 +79,9 @@ def test_up_again_adds_nodes_and_refuses_what_it_cannot_change(cluster):
     assert "started n2\n" in cluster.hopq("up", "--nodes", 2).stderr
     for flags in (["--cpus", 3], ["--nodes", 1], ["--broker", "rabbitmq"]):
         assert f"another {flags[0]}" in cluster.hopq("up", *flags, status=1).stderr
-    assert cluster.client.status().all_up
+    with cluster.paused("scheduler"):
+        assert "`hopq down` and `hopq up` restart it" in cluster.hopq("up", status=3).stderr
+    until(lambda: cluster.client.status().all_up)
 
 
 def test_up_refuses_bad_input_and_starts_nothing(cluster, tmp_path):

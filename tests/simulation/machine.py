@@ -192,7 +192,12 @@ class Machine:
     def start_worker(self):
         if self.actor is None:
             self._sessions += 1
-            session = Session(spool=self.name, boot=str(self._boots), number=self._sessions)
+            session = Session(
+                spool=self.name,
+                boot=str(self._boots),
+                number=self._sessions,
+                run=str(self.world.now),
+            )
             recovered = [keeper.held() for keeper in self.keepers.values()]
             self.actor = WorkerActor(
                 session, Offer(cpus=self.cpus, memory=2**30), 1, self._joined, recovered

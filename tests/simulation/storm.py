@@ -7,6 +7,7 @@ import sys
 from collections import Counter, defaultdict
 
 from actors.host.system import ActorSystem
+from actors.scheduler.placement import DemandQueue, Pass
 from actors.settings import RebootPlan
 from broker.protocol import requests as rq
 from broker.protocol.ids import Selector
@@ -172,12 +173,22 @@ class Storm:
                     raise Broken(f"two attempts of {process.task} run at once", process.task)
                 running.add(process.task)
         if self.world.host and self.random.random() < 0.1:
+            self._check_no_cpu_idles()
             for process in filter(lambda each: each.runs and "node_" not in each.task, self.live):
                 status = self._status(process.task)
                 if status.node != process.node or status.attempt != process.attempt:
                     self._check_is_dying(process)
                 elif status.state.ended and not status.abandoned:
                     raise Broken(f"{process.task} runs, though it is {status.state}", process.task)
+
+    def _check_no_cpu_idles(self):
+        """A pass over what the jobs and nodes really have finds nothing to place."""
+        system, queue = self.world.host.system, DemandQueue()
+        for actor in map(system.live_job, self.world.journal.live_jobs()):
+            queue.update(actor.demand(actor.job, actor.job.steps[""]))
+        nodes = {node.record.name: node.capacity() for node in system.nodes()}
+        if not system.scheduler.needs_pass and (missed := Pass(queue, nodes).run()):
+            raise Broken(f"{missed[0].node} idles while a task waits", str(missed[0].demand.job))
 
     def _check_is_dying(self, process):
         keepers = self.world.machines[process.node].keepers.values()

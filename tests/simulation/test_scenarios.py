@@ -1,8 +1,5 @@
 """Races and faults that need exact timing, played out in the simulated cluster."""
 
-import json
-from collections import defaultdict
-
 import pytest
 
 from actors.job.actor import JobActor
@@ -11,49 +8,8 @@ from actors.messages import Grant, News
 from actors.scheduler.actor import SchedulerActor
 from actors.settings import SchedulerSettings
 from broker.protocol import requests as rq
-from tests.simulation.machine import Machine
-from tests.simulation.world import SETTINGS, World
-
-
-class Stage:
-    def __init__(self, nodes=2, cpus=2, settings=SETTINGS):
-        self.world = World(0, settings)
-        self.ran = defaultdict(list)
-        self.nodes = [
-            Machine(self.world, f"n{n + 1}", cpus, lambda p: self.ran[p.task].append(p))
-            for n in range(nodes)
-        ]
-        self.world.run(2)
-
-    def submit(self, seconds, *traits, code=0, **step):
-        step["command"] = [str(seconds), str(code), *traits]
-        return self.world.ask(rq.Submit, job={"steps": [step]}).job
-
-    def do(self, kind, target, **how):
-        return self.world.ask(kind, ids=[str(target)], **how).outcomes[0]
-
-    def tasks(self, target):
-        return self.world.ask(rq.ListTasks, of=str(target)).tasks
-
-    def task(self, target):
-        (task,) = self.tasks(target)
-        return task
-
-    def node(self, name):
-        return self.world.ask(rq.ListNodes, node=name).nodes[0]
-
-    def hold_back(self, machine, *types):
-        """Messages of these types do not reach the machine. Returns them, and its real door."""
-        kept, receive = [], machine.receive
-        machine.receive = lambda body: (
-            kept.append if json.loads(body)["type"] in types else receive
-        )(body)
-        return kept, receive
-
-    def sent(self, kind):
-        return [
-            address for address, body in self.world.published if json.loads(body)["type"] == kind
-        ]
+from tests.simulation.stage import Stage
+from tests.simulation.world import SETTINGS
 
 
 def test_a_jobs_cancel_is_one_broadcast_whatever_its_size():

@@ -35,6 +35,7 @@ pieces = st.lists(
             for text in ("90m", "1h30m", "1H 30M", "01:30:00", "5400", "1.5h")
         ),
         (parse_duration, "2d", 172800),
+        (parse_duration, "1-12:00:00", 129600),
         (parse_duration, "250ms", 0.25),
         *(
             (parse_size, text, 3 * 2**29)

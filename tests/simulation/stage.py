@@ -1,0 +1,49 @@
+"""A simulated cluster with no faults but those that a test stages."""
+
+import json
+from collections import defaultdict
+
+from broker.protocol import requests as rq
+from tests.simulation.machine import Machine
+from tests.simulation.world import SETTINGS, World
+
+
+class Stage:
+    def __init__(self, nodes=2, cpus=2, settings=SETTINGS):
+        self.world = World(0, settings)
+        self.ran = defaultdict(list)
+        self.nodes = [
+            Machine(self.world, f"n{n + 1}", cpus, lambda p: self.ran[p.task].append(p))
+            for n in range(nodes)
+        ]
+        self.world.run(2)
+
+    def submit(self, seconds, *traits, code=0, **step):
+        step["command"] = [str(seconds), str(code), *traits]
+        return self.world.ask(rq.Submit, job={"steps": [step]}).job
+
+    def do(self, kind, target, **how):
+        return self.world.ask(kind, ids=[str(target)], **how).outcomes[0]
+
+    def tasks(self, target):
+        return self.world.ask(rq.ListTasks, of=str(target)).tasks
+
+    def task(self, target):
+        (task,) = self.tasks(target)
+        return task
+
+    def node(self, name):
+        return self.world.ask(rq.ListNodes, node=name).nodes[0]
+
+    def hold_back(self, machine, *types):
+        """Messages of these types do not reach the machine. Returns them, and its real door."""
+        kept, receive = [], machine.receive
+        machine.receive = lambda body: (
+            kept.append if json.loads(body)["type"] in types else receive
+        )(body)
+        return kept, receive
+
+    def sent(self, kind):
+        return [
+            address for address, body in self.world.published if json.loads(body)["type"] == kind
+        ]

@@ -1,0 +1,115 @@
+"""Sequences that a storm is unlikely to find."""
+
+from broker.protocol import requests as rq
+from node_worker.keeper.custody import LaunchError
+from tests.simulation.machine import Keeper
+from tests.simulation.stage import Stage
+
+
+def test_a_cpu_that_comes_free_goes_to_the_next_job():
+    stage = Stage(nodes=2, cpus=1)
+    stage.submit(1000, array="1-2")
+    waiting = stage.submit(1)
+    stage.do(rq.Cancel, "1_1")
+    stage.world.run(3)
+    assert stage.task(waiting).state == "finished"
+
+
+def test_a_hold_outlasts_the_return_of_the_lost_attempt():
+    stage = Stage(nodes=1)
+    (node,), job = stage.nodes, stage.submit(1000)
+    stage.world.run(1)
+    records = dict(node.keepers)
+    node.power_off()
+    node.keepers = records
+    stage.world.run(20)
+    stage.do(rq.HoldTasks, "1_0", admin=True)
+    node.start_worker()
+    stage.world.run(5)
+    assert (stage.task(job).hold.kind, len(stage.ran["1_0"])) == ("admin", 1)
+
+
+def test_a_requeues_late_broadcast_cannot_fail_a_lost_task():
+    stage = Stage(nodes=2, cpus=1)
+    node, job = stage.nodes[1], stage.submit(100, array="1-2")
+    stage.world.run(1)
+    node.cut_off()
+    stage.world.run(20)
+    late, deliver = stage.hold_back(node, "cancel_job")
+    stage.do(rq.Requeue, job)
+    stage.world.run(5)
+    node.reconnect(mend=True)
+    deliver(late[0])
+    stage.world.run(300)
+    assert [task.state for task in stage.tasks(job)] == ["finished"] * 2
+
+
+def test_after_a_restart_one_bad_launch_holds_no_sibling(monkeypatch):
+    real = Keeper.spawn
+
+    def spawn(self, role, variables):
+        if self.facts["task"] == "1_3":
+            raise LaunchError("its own output cannot be written")
+        return real(self, role, variables)
+
+    monkeypatch.setattr(Keeper, "spawn", spawn)
+    stage = Stage(nodes=1, cpus=1)
+    job = stage.submit(10, array="1-6")
+    stage.world.run(15)
+    stage.world.kill_scheduler()
+    stage.world.start_scheduler()
+    stage.world.run(60)
+    assert [task.id for task in stage.tasks(job) if task.state != "finished"] == ["1_3"]
+
+
+def test_a_spool_put_back_from_a_snapshot_does_not_wedge_its_node():
+    stage = Stage(nodes=1)
+    (node,), job = stage.nodes, stage.submit(20)
+    stage.world.run(1)
+    node.power_off()
+    node.keepers.clear()
+    node._sessions = 0
+    node.start_worker()
+    stage.world.run(40)
+    assert (stage.task(job).state, stage.task(job).attempt) == ("finished", 2)
+
+
+def test_a_drain_moves_a_task_whose_start_is_not_yet_known():
+    stage = Stage(nodes=2, cpus=1)
+    node = stage.nodes[0]
+    hear, node.hear = node.hear, lambda news: None
+    job = stage.submit(1000)
+    stage.world.run(0.1)
+    node.hear = hear
+    assert stage.task(job).state == "queued"
+    stage.world.ask(rq.Drain, node="n1", note="-", requeue=True)
+    stage.world.run(3)
+    assert [(each.node, each.runs) for each in stage.ran["1_0"]] == [("n1", False), ("n2", True)]
+
+
+def test_a_setup_that_keeps_killing_its_node_is_held():
+    stage = Stage(nodes=1)
+    job = {"steps": [{"command": ["1", "0"]}], "node_setup": ["100", "0"]}
+    stage.world.ask(rq.Submit, job=job)
+    for _ in range(10):
+        stage.world.run(1)
+        stage.nodes[0].power_off()
+        stage.nodes[0].start_worker()
+    assert (stage.task(1).hold.cause, len(stage.ran)) == ("node_lost", 4)
+
+
+def test_a_requeue_keeps_away_from_a_known_black_hole(monkeypatch):
+    real = Keeper.spawn
+
+    def spawn(self, role, variables):
+        if self.machine.name == "n1":
+            self.plan["command"] = ["0.01", "1"]
+        return real(self, role, variables)
+
+    monkeypatch.setattr(Keeper, "spawn", spawn)
+    stage = Stage()
+    job = stage.submit(1, array="1-30")
+    stage.world.run(30)
+    assert stage.do(rq.Requeue, job).tasks >= 5
+    stage.world.run(30)
+    assert stage.world.journal.job(job).state == "finished"
