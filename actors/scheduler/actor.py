@@ -58,12 +58,13 @@ class SchedulerActor:
                     return [Respond(Done(id=self._asking.id, outcomes=tuple(self._outcomes)))]
             case Demand():
                 self._queue.update(message)
-                self.needs_pass |= message.count > 0
+                self.needs_pass = True  # even at 0: it may have kept a later job from a backlog
             case Capacity():
                 self._nodes[message.node] = message
                 self.needs_pass = True
             case Withdraw(job=int() as job):
                 self._queue.withdraw(job)
+                self.needs_pass = True
             case Withdraw(node=str() as node):
                 self._nodes.pop(node, None)
                 self.needs_pass = True

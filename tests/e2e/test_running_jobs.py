@@ -92,7 +92,9 @@ def test_arguments_and_environment_arrive_unchanged(running):
 
 
 def test_a_task_gets_the_submitters_world_and_its_own_variables(running):
-    script = 'pwd; umask; env | grep ^HOPQ_ | sort; grep -E "^Sig(Ign|Blk)" /proc/$$/status; cat'
+    # The masks are read after an exec, since a shell blocks every signal while it starts a child.
+    script = "pwd; umask; env | grep ^HOPQ_ | sort; cat; "
+    script += 'exec grep -E "^Sig(Ign|Blk)" /proc/self/status'
     inherited = {"HOPQ_ITEM": "parent's", "HOPQ_INDEX": "99"}
     done = running.hopq(
         "run", "--array", "7", "--cpus", 2, "--shell", script, umask=0o027, env=inherited

@@ -220,7 +220,7 @@ def test_children_get_the_grace_even_when_their_parent_has_gone(running):
     running.write(
         "child",
         f"trap 'echo term >> log; {wait_for_file('go')}; echo saved >> log; exit' TERM; "
-        "echo $PPID > pid; sleep 600 & wait",
+        "sleep 600 & echo $PPID > pid; wait",
     )
     job = running.submit("setsid sh child & wait", grace="10m")
     (parent,) = running.processes_in("pid")

@@ -12,7 +12,7 @@ from node_worker.lease import Lease
 from tests.simulation.storm import Storm
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", [*range(200), 825])
 def test_the_promises_hold(seed, caplog):
     Storm(seed).run()
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]
