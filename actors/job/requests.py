@@ -91,15 +91,13 @@ class Handling:
                 raise Refuse("invalid", "--let-run is for a whole job")
             count = sum(selection.stop(stop) for selection in self._selections)
             self._job.halt(self._selections)
-            outcome = self._outcome(count, "has already ended or is stopping")
-            return outcome.model_copy(
-                update={"stopping": any(s.affected for s in self._selections)}
-            )
+            stopping = any(selection.affected for selection in self._selections)
+            return self._outcome(count, "has already ended or is stopping", stopping=stopping)
         ruling = None if record.state.ended else overruling(record.stop, stop)
         if ruling is None:
             return self._outcome(0, f"is already {record.state}")
-        outcome = self._outcome(self._job.stop(ruling), changed=True)
-        return outcome.model_copy(update={"stopping": self._job.has_live_tasks()})
+        count = self._job.stop(ruling)
+        return self._outcome(count, changed=True, stopping=self._job.has_live_tasks())
 
     def _requeue_job(self, request: Requeue, stop: Stop) -> Outcome:
         job, record = self._job, self._record
@@ -235,11 +233,18 @@ class Handling:
         job.out.append(SaveSpec(self._record.id, job.spec))
         return self._outcome(count, "has finished")
 
-    def _outcome(self, tasks: int, unchanged: str | None = None, changed: bool = False) -> Outcome:
+    def _outcome(
+        self,
+        tasks: int,
+        unchanged: str | None = None,
+        changed: bool = False,
+        stopping: bool = False,
+    ) -> Outcome:
         changed = changed or tasks > 0
         return Outcome(
             id=str(self._act.selector),
             changed=changed,
             tasks=tasks,
+            stopping=stopping,
             note=None if changed else unchanged,
         )
