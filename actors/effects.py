@@ -13,6 +13,7 @@ from actors.records import (
     NodeRecord,
     Placement,
     Status,
+    UsageRecord,
 )
 from broker.protocol.addresses import Address
 from broker.protocol.base import Message
@@ -42,6 +43,14 @@ class Respond:
     """Answer the request that is being handled."""
 
     reply: Reply
+
+
+@dataclass(frozen=True, slots=True)
+class Wake:
+    """Send this actor `Due` by then, on the steady clock. Only the earliest time is kept."""
+
+    to: Address
+    at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +88,10 @@ class SaveReply:
 
 
 Write = (
-    ClusterRecord | JobRecord | NodeRecord | AttemptRecord | EventRecord
+    ClusterRecord | JobRecord | NodeRecord | AttemptRecord | EventRecord | UsageRecord
     | SaveSpec | SaveRuns | SavePlacements | SaveReply
 )  # fmt: skip
-Effect = Tell | Publish | Respond | RunReboot | Write
+Effect = Tell | Wake | Publish | Respond | RunReboot | Write
 
 
 class Actor(Protocol):

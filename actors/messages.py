@@ -1,21 +1,17 @@
 """What the scheduler, job and node actors say to each other: in memory, within one commit."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from actors.records import Attempt
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import JobId, Selector
-from broker.protocol.node_messages import Offer, StopOrder
+from broker.protocol.node_messages import StopOrder
 from broker.protocol.requests import JobAction, NodeAction, Submit
 from broker.protocol.specs import JobSpec, StepSpec
-from broker.protocol.states import NodeState
 from broker.protocol.views import Outcome
 
 SYSTEM = "hopq"  # who did it, when nobody asked
-
-StepKey = tuple[JobId, str]
 
 
 class Now(NamedTuple):
@@ -43,49 +39,16 @@ class Announce:
 
 
 @dataclass(frozen=True, slots=True)
+class Due:
+    """The time that it gave in a `Wake` has come."""
+
+
+@dataclass(frozen=True, slots=True)
 class Flush:
     """The batch is about to be committed: hand over what has changed."""
 
 
-# To the scheduler actor.
-
-
-class Needs(NamedTuple):
-    """What a task asks of a node. Tasks with equal needs queue together."""
-
-    cpus: int
-    memory: int
-    labels: tuple[tuple[str, str], ...] = ()
-    on_node: tuple[str, ...] = ()
-    not_on_node: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Demand:
-    """How many of a step's tasks could start, and what its job has learnt about the nodes."""
-
-    job: JobId
-    step: str
-    needs: Needs
-    count: int
-    barred: frozenset[str] = frozenset()  # never: a launch or node_setup failed there
-    preparing: frozenset[str] = frozenset()  # not yet: node_setup is running
-    avoided: frozenset[str] = frozenset()  # only if no other node is open: they look broken
-    shunned: frozenset[str] = frozenset()  # after the others: a waiting task failed there
-    prepared: frozenset[str] = frozenset()  # before the others: node_setup has run
-    flowing: frozenset[str] = frozenset()  # short tasks are ending there, so keep a backlog
-    depth: int = 0  # of that backlog, in tasks for each one running
-
-
-@dataclass(frozen=True, slots=True)
-class Capacity:
-    node: str
-    state: NodeState
-    closed: str | None  # why it takes no work
-    offer: Offer
-    used_cpus: int
-    used_memory: int
-    load: Mapping[StepKey, int]
+# To the scheduler actor, besides `Demand` and `Capacity`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,6 +156,7 @@ class Assign:
     umask: int
     generation: int
     revision: int
+    results: int | None = None  # the version of its HOPQ_RESULTS, if it gets one
 
 
 @dataclass(frozen=True, slots=True)

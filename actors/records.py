@@ -105,6 +105,11 @@ class Placement:
     limit: LimitAttempts | None = None
     abandoned: bool = False
     lost: bool = False  # its job has given it up; kept in case the node comes back in time
+    owner: str = ""
+    gpus: int = 0
+    resources: dict[str, int] | None = None
+    priority: int = 0
+    time_limit: float | None = None
 
 
 class DrainKind(StrEnum):
@@ -139,6 +144,13 @@ class NodeRecord:
     drain: DrainRecord | None = None
     removed: bool = False
     blamed_by: dict[JobId, str] = field(default_factory=dict)  # job: owner; since its last success
+
+
+@dataclass(frozen=True, slots=True)
+class UsageRecord:
+    user: str
+    usage: float  # CPU-seconds, decayed up to `at`
+    at: float  # on the scheduler's steady clock
 
 
 @dataclass(slots=True)

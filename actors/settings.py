@@ -6,8 +6,16 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from broker.protocol.base import Section
-from broker.protocol.specs import Command, JobOptions, Name, Period, StepOptions
-from broker.protocol.units import Duration, parse_duration
+from broker.protocol.specs import (
+    Command,
+    JobOptions,
+    Name,
+    Period,
+    Priority,
+    Resources,
+    StepOptions,
+)
+from broker.protocol.units import Duration, Size, parse_duration
 
 Count = Annotated[int, Field(ge=0, strict=True)]
 
@@ -60,6 +68,31 @@ class AccessSettings(Section):
     admins: tuple[Name, ...] | None = None  # None: whoever runs the scheduler
 
 
+class UserSettings(Section):
+    """What one user may have on nodes at once, and their weight in fair share."""
+
+    max_tasks: Count | None = None
+    max_cpus: Count | None = None
+    max_gpus: Count | None = None
+    max_memory: Size | None = None
+    max_priority: Priority | None = None  # administrators may ask for any
+    weight: Annotated[float, Field(gt=0)] | None = None  # None: 1
+
+
+class SchedulingSettings(UserSettings):
+    """The keys of UserSettings here hold for every user whose own table leaves them open."""
+
+    half_life: Period = _DAY
+    gpu_weight: Annotated[float, Field(ge=0)] = 8.0  # the CPUs that a GPU counts as
+    reserve_after: Duration = 10.0  # a task that has been passed over this long gets a reservation
+    resources: Resources = Field(default_factory=dict)  # counted across the cluster
+    users: dict[Name, UserSettings] = Field(default_factory=dict)
+
+    def of(self, user: str) -> UserSettings:
+        own = self.users.get(user) or UserSettings()
+        return own.model_copy(update={key: getattr(self, key) for key, v in own if v is None})
+
+
 class Defaults(StepOptions, JobOptions):
     model_config = ConfigDict(extra="forbid")
 
@@ -68,6 +101,7 @@ class SchedulerSettings(Section):
     liveness: LivenessSettings = Field(default_factory=LivenessSettings)
     stop: StopSettings = Field(default_factory=StopSettings)
     launch: LaunchSettings = Field(default_factory=LaunchSettings)
+    scheduling: SchedulingSettings = Field(default_factory=SchedulingSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
     access: AccessSettings = Field(default_factory=AccessSettings)
     defaults: Defaults = Field(default_factory=Defaults)

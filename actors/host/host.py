@@ -8,14 +8,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from actors.effects import Publish, Respond, RunReboot, SaveReply, Tell, Write
+from actors.effects import Publish, Respond, RunReboot, SaveReply, Tell, Wake, Write
 from actors.host.event_log import log_events
 from actors.host.inbox import Letter, Rejected, open_letter
 from actors.host.queries import Queries
 from actors.host.system import ActorSystem, Crash
 from actors.journal.interface import Journal, JournalUnusable, NotStored
 from actors.liveness import Watch
-from actors.messages import Asked, Caller, Flush, Now
+from actors.messages import Asked, Caller, Due, Flush, Now
 from actors.settings import RebootPlan, SchedulerSettings
 from broker.protocol import addresses, codec
 from broker.protocol.addresses import Address
@@ -37,6 +37,7 @@ from broker.protocol.requests import (
 )
 from broker.protocol.states import NodeState
 from broker.protocol.text import printable
+from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery, Outlet
 
 log = logging.getLogger("hopq.scheduler")
@@ -89,7 +90,6 @@ class SchedulerHost:
         self._run_reboot = run_reboot
         self.system = ActorSystem(journal, settings, reboot, now)
         self.watch = Watch(settings.liveness)
-        self._queries = Queries(journal, self.system)
         self._environment = lru_cache(maxsize=32)(journal.environment)
         self._waiting: list[tuple[Letter, float]] = []
         self._next_probe = self._next_purge = self._paused_until = 0.0
@@ -113,6 +113,8 @@ class SchedulerHost:
                 inputs += self._silences(message, now)
             elif isinstance(message, Heartbeat | Report):
                 inputs.append(_Input(addresses.node(letter.node), message, letter))
+            elif isinstance(message, FetchResults):
+                continue
             elif isinstance(message, Query) or letter.key in keys:
                 afterwards.append(letter)
             elif not self._answer_repeat(letter):
@@ -130,7 +132,7 @@ class SchedulerHost:
             elif isinstance(letter.message, GetProgress):
                 self._waiting.append((letter, now.steady + letter.message.wait))
             else:
-                self._answer_query(letter)
+                self._answer_query(letter, now)
         self._answer_waiting(now, fresh=afterwards)
         for letter in letters:
             if letter.failure:
@@ -148,6 +150,8 @@ class SchedulerHost:
             probe = codec.encode(Probe(run=self._identity.run, sent=now.steady))
             self._outlet.publish(addresses.PROBE, probe, ttl=self._settings.liveness.lease)
             self._run([], now)
+        if due := self.system.alarms.take(now.steady):
+            self._run([_Input(address, Due()) for address in due], now)
         self._answer_waiting(now)
         if now.steady >= self._next_purge:
             keep = self._settings.history.keep
@@ -159,7 +163,8 @@ class SchedulerHost:
         return self.next_tick()
 
     def next_tick(self) -> float:
-        return min(self._next_probe, self._next_purge, *(until for _, until in self._waiting))
+        waits = (until for _, until in self._waiting)
+        return min(self._next_probe, self._next_purge, self.system.alarms.next, *waits)
 
     def _open(self, delivery: Delivery, now: Now) -> Letter | None:
         kind, name = addresses.split(delivery.address)
@@ -244,7 +249,7 @@ class SchedulerHost:
                         plan.writes.append(SaveReply(letter.user, effect.reply, now.wall))
                     if letter.reply_to:
                         plan.messages.append(Publish(letter.reply_to, effect.reply))
-                elif not isinstance(effect, Tell):
+                elif not isinstance(effect, Tell | Wake):
                     plan.writes.append(effect)
         return plan
 
@@ -273,7 +278,7 @@ class SchedulerHost:
             self._outlet.publish(letter.reply_to, reply)
         return bool(reply)
 
-    def _answer_query(self, letter: Letter, *, only_if_done: bool = False) -> bool:
+    def _answer_query(self, letter: Letter, now: Now, *, only_if_done: bool = False) -> bool:
         query = letter.message
         assert isinstance(query, Query)
         if letter.reply_to is None:
@@ -290,7 +295,9 @@ class SchedulerHost:
                 )
                 answer = Publish(letter.reply_to, pong)
             else:
-                answer = self._queries.answer(query, self._caller(letter), letter.reply_to)
+                answer = Queries(self._journal, self.system, now).answer(
+                    query, self._caller(letter), letter.reply_to
+                )
         except Refuse as refusal:
             answer = Publish(letter.reply_to, refusal.reply(query.id))
         except JournalUnusable:
@@ -316,7 +323,7 @@ class SchedulerHost:
             assert isinstance(letter.message, GetProgress)
             due, job = now.steady >= until, letter.message.of.job
             worth_a_look = due or self.system.live_job(job) is None or letter in fresh
-            if not (worth_a_look and self._answer_query(letter, only_if_done=not due)):
+            if not (worth_a_look and self._answer_query(letter, now, only_if_done=not due)):
                 still.append((letter, until))
         self._waiting = still
 

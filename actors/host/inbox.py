@@ -9,15 +9,15 @@ from broker.protocol import addresses, codec, limits
 from broker.protocol.addresses import Address
 from broker.protocol.ids import check_node_name
 from broker.protocol.node_messages import Heartbeat, Probe, Report
-from broker.protocol.requests import AnyRequest, Refused, Request, Submit, Update
-from broker.protocol.units import format_size
+from broker.protocol.requests import AnyRequest, Refused, Request, Submit, oversize
+from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery
 
 # The address says who may be speaking, so a client cannot pass off a request as a report.
 _EXPECTED = {
     "scheduler": AnyRequest,
     "job": AnyRequest,
-    "node": Report,
+    "node": Report | FetchResults,
     "heartbeat": Heartbeat,
     "probe": Probe,
 }
@@ -27,7 +27,7 @@ _EXPECTED = {
 class Letter:
     delivery: Delivery
     user: str
-    message: AnyRequest | Report | Heartbeat | Probe
+    message: AnyRequest | Report | FetchResults | Heartbeat | Probe
     failure: str | None = None  # set if it turns out to belong with the dead letters
 
     @property
@@ -63,12 +63,8 @@ def open_letter(delivery: Delivery) -> Letter:
         if kind in ("node", "heartbeat"):
             check_node_name(name)
         message = codec.decode(delivery.body, _EXPECTED[kind])
-        if isinstance(message, Submit | Update) and len(delivery.body) > limits.JOB_BYTES:
-            raise codec.BadMessage(
-                f"the job's commands and environment take {format_size(len(delivery.body))}, "
-                f"and the limit is {format_size(limits.JOB_BYTES)}",
-                {"id": message.id, "reply_to": message.reply_to},
-            )
+        if len(delivery.body) > limits.JOB_BYTES and (reason := oversize(message)):
+            raise codec.BadMessage(reason, {"id": message.id, "reply_to": message.reply_to})
     except ValueError as error:
         raise Rejected(str(error)) from None
     except codec.BadMessage as error:

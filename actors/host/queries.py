@@ -5,15 +5,15 @@ from actors.host.system import ActorSystem
 from actors.host.task_views import TaskViews
 from actors.job.selecting import select
 from actors.journal.interface import Journal, StoredEvent
-from actors.messages import Caller
-from actors.node.state import Node
-from actors.records import AttemptRecord, DrainKind, EventRecord, JobRecord
+from actors.messages import Caller, Now
+from actors.node.info import node_info
+from actors.records import AttemptRecord, EventRecord, JobRecord
 from broker.protocol import addresses, limits
 from broker.protocol import requests as rq
 from broker.protocol.addresses import Address
 from broker.protocol.attempts import Result, Stream
 from broker.protocol.ids import HOOK_STEPS, JobId, Selector, task_id
-from broker.protocol.node_messages import OutputPart, SendOutput
+from broker.protocol.node_messages import OutputPart, RunExec, SendOutput
 from broker.protocol.requests import Refuse
 from broker.protocol.states import NodeState, State
 from broker.protocol.views import (
@@ -22,7 +22,6 @@ from broker.protocol.views import (
     HookInfo,
     JobDetails,
     JobInfo,
-    NodeInfo,
     Progress,
     when,
 )
@@ -31,10 +30,11 @@ _JOBS_PER_PAGE = 250
 
 
 class Queries:
-    def __init__(self, journal: Journal, system: ActorSystem) -> None:
+    def __init__(self, journal: Journal, system: ActorSystem, now: Now) -> None:
         self._journal = journal
         self._system = system
-        self._tasks = TaskViews(journal, system)
+        self._tasks = TaskViews(journal, system, now)
+        self._now = now
 
     def answer(self, query: rq.Query, caller: Caller, client: Address) -> Publish:
         reply: rq.Reply
@@ -54,6 +54,11 @@ class Queries:
                 reply = rq.ProgressReply(id=query.id, progress=self._progress(query.of))
             case rq.ListNodes():
                 reply = self._nodes(query)
+            case rq.GetShares():
+                users, resources = self._system.scheduler.shares(self._now)
+                reply = rq.Shares(id=query.id, users=users, resources=resources)
+            case rq.Exec():
+                return self._exec(query, caller, client)
             case rq.GetHistory():
                 reply = self._history(query)
             case rq.FindOutput():
@@ -129,7 +134,7 @@ class Queries:
     def _nodes(self, query: rq.ListNodes) -> rq.NodeList:
         if query.node is None:
             nodes = [node for node in self._system.nodes() if not node.record.removed]
-            return rq.NodeList(id=query.id, nodes=tuple(map(_node_info, nodes)))
+            return rq.NodeList(id=query.id, nodes=tuple(map(node_info, nodes)))
         node = self._system.node(query.node)
         if node is None or node.record.removed:
             raise Refuse("not_found", f"there is no node {query.node}")
@@ -142,7 +147,7 @@ class Queries:
                 job, rq.ListTasks(id=query.id, of=Selector.parse(attempt.task)), False
             ).tasks
         ]
-        return rq.NodeList(id=query.id, nodes=(_node_info(node),), tasks=tuple(tasks))
+        return rq.NodeList(id=query.id, nodes=(node_info(node),), tasks=tuple(tasks))
 
     def _history(self, query: rq.GetHistory) -> rq.EventPage:
         limit, selector = query.last or limits.PAGE_ROWS, query.of
@@ -212,13 +217,7 @@ class Queries:
         return rq.OutputPlace(id=query.id, attempt=info, more=more or record is not records[-1])
 
     def _read_output(self, query: rq.ReadOutput, caller: Caller, client: Address) -> Publish:
-        records, _ = self._attempts(query.of, caller)
-        record = next((r for r in records if r.attempt.number == query.attempt), None)
-        if record is None:
-            raise Refuse("not_found", f"{query.of} has no attempt {query.attempt}")
-        node = self._system.node(record.node)
-        if node is None or node.record.state is not NodeState.UP:
-            raise Refuse("node_away", f"{record.node} is {node.record.state if node else 'gone'}")
+        record = self._on_a_live_node(query, caller)
         parts = {
             name: OutputPart(stream=getattr(record.facts, name) or Stream(), offset=offset)
             for name, offset in query.offsets.items()
@@ -234,32 +233,32 @@ class Queries:
         )
         return Publish(addresses.worker(record.node), order)
 
+    def _exec(self, query: rq.Exec, caller: Caller, client: Address) -> Publish:
+        """Also for an attempt that has ended, whose worker has the last of the output."""
+        record = self._on_a_live_node(query, caller)
+        order = RunExec(
+            client=client,
+            request=query.id,
+            task=record.attempt.task,
+            attempt=query.attempt,
+            call=query.call,
+            wait=query.wait,
+        )
+        return Publish(addresses.worker(record.node), order)
+
+    def _on_a_live_node(self, query: rq.ReadOutput | rq.Exec, caller: Caller) -> AttemptRecord:
+        records, _ = self._attempts(query.of, caller)
+        record = next((r for r in records if r.attempt.number == query.attempt), None)
+        if record is None:
+            raise Refuse("not_found", f"{query.of} has no attempt {query.attempt}")
+        node = self._system.node(record.node)
+        if node is None or node.record.state is not NodeState.UP:
+            raise Refuse("node_away", f"{record.node} is {node.record.state if node else 'gone'}")
+        return record
+
 
 def _may_read(job: JobRecord, caller: Caller) -> bool:
     return caller.admin or caller.user == job.owner
-
-
-def _node_info(node: Node) -> NodeInfo:
-    record, drain, capacity, live = node.record, node.record.drain, node.capacity(), node.live()
-    running = [p for p in live if p.start and not p.abandoned]
-    return NodeInfo(
-        name=record.name,
-        state=record.state,
-        drained=drain is not None,
-        note=drain.note if drain else None,
-        drained_by=drain.by if drain else None,
-        drained_at=when(drain.at) if drain else None,
-        rebooting=drain is not None and drain.kind is DrainKind.REBOOT,
-        cpus=record.offer.cpus,
-        # A backlog is not allocated: the worker starts it only as room comes free.
-        cpus_allocated=min(capacity.used_cpus, record.offer.cpus),
-        memory=record.offer.memory,
-        memory_allocated=min(capacity.used_memory, record.offer.memory),
-        running=sum(p.attempt.step not in HOOK_STEPS for p in running),
-        placed=len(live),
-        labels=record.offer.labels,
-        pid=record.pid if record.checked else None,
-    )
 
 
 def _subject_for(event: EventRecord, selector: Selector | None) -> str | None:

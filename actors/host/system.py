@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 
-from actors.effects import Actor, Effect, Tell
+from actors.effects import Actor, Effect, Tell, Wake
+from actors.host.alarms import Alarms
 from actors.job.actor import JobActor
 from actors.job.state import Job
 from actors.journal.interface import Journal, JournalUnusable
-from actors.messages import Announce, Demand, Flush, Now, Place, Withdraw
+from actors.market import Demand
+from actors.messages import Announce, Flush, Now, Place, Withdraw
 from actors.node.actor import NodeActor
 from actors.node.state import Node
 from actors.scheduler.actor import SchedulerActor
@@ -35,7 +37,8 @@ class ActorSystem:
         self._journal = journal
         self._settings = settings
         self._reboot = reboot
-        self.scheduler = SchedulerActor(journal.cluster(), settings)
+        self.scheduler = SchedulerActor(journal.cluster(), settings, journal.usage())
+        self.alarms = Alarms()
         self._jobs: dict[Address, JobActor] = {}
         self._nodes: dict[Address, NodeActor] = {}
         self._touched: dict[Address, None] = {}  # since the last commit, in order
@@ -77,6 +80,8 @@ class ActorSystem:
                 if isinstance(effect, Tell):
                     queue.append((effect.to, effect.message, job))
                     self._touched[effect.to] = None
+                elif isinstance(effect, Wake):
+                    self.alarms.set(effect.to, effect.at)
                 else:
                     effects.append(effect)
         return effects
@@ -104,7 +109,9 @@ class ActorSystem:
             self._jobs.pop(address, None)
             self._nodes.pop(address, None)
         if crashed == addresses.SCHEDULER:
-            self.scheduler = SchedulerActor(self._journal.cluster(), self._settings)
+            self.scheduler = SchedulerActor(
+                self._journal.cluster(), self._settings, self._journal.usage()
+            )
             touched += [*self._nodes, *self._jobs]
         else:
             self.scheduler.record = self._journal.cluster()

@@ -8,6 +8,7 @@ from actors.host.system import ActorSystem
 from actors.job.controls import matches
 from actors.job.selecting import select
 from actors.journal.interface import Journal
+from actors.messages import Now
 from actors.records import AttemptRecord, JobRecord, Status
 from broker.protocol import limits
 from broker.protocol.attempts import Result, Stream
@@ -23,7 +24,8 @@ _PAGE_BYTES = limits.MESSAGE_BYTES // 8
 
 
 class TaskViews:
-    def __init__(self, journal: Journal, system: ActorSystem) -> None:
+    def __init__(self, journal: Journal, system: ActorSystem, now: Now) -> None:
+        self._now = now
         self._journal = journal
         self._system = system
 
@@ -151,7 +153,7 @@ class TaskViews:
             return Waiting(
                 reason=Reason.THROTTLE, detail=f"the array may run only {at_once} at once"
             )
-        return self._system.scheduler.explain(actor.demand(actor.job, step))
+        return self._system.scheduler.explain(actor.demand(actor.job, step), self._now)
 
     def _unreachable(self, status: Status) -> Waiting | None:
         node = self._system.node(status.node) if status.node else None

@@ -10,13 +10,13 @@ from actors.job.controls import Selection
 from actors.job.requests import Handling
 from actors.job.state import Job
 from actors.job.step import Step
+from actors.market import Demand
 from actors.messages import (
     Act,
     Acted,
     Announce,
     Blame,
     Create,
-    Demand,
     Evict,
     Flush,
     Grant,

@@ -9,7 +9,7 @@ def select(spec: JobSpec, selector: Selector) -> list[tuple[StepSpec, list[range
     """Each step that `selector` reaches, with the positions of its tasks."""
     if selector.step is None:
         return [(step, [range(len(step.indices))]) for step in spec.steps]
-    step = spec.step(selector.step)
+    step = next((each for each in spec.steps if each.name == selector.step), None)
     if step is None:
         known = ", ".join(_all_of(each, selector) for each in spec.steps[:5])
         raise Refuse("not_found", f"there is no task {selector}; job {selector.job} has {known}")

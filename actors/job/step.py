@@ -7,21 +7,11 @@ from typing import Any
 from actors.job.chronicle import Chronicle, Fact
 from actors.job.experience import Experience
 from actors.job.task_table import TaskTable
-from actors.messages import Demand, Needs
+from actors.market import Demand, needs_of
 from actors.records import Attempt, JobRecord, Status, StepRecord
 from broker.protocol.specs import StepSpec
 from broker.protocol.states import TASK_MOVES, Cause, Change, State, StopKind, move
 from broker.protocol.views import Hold
-
-
-def needs_of(spec: StepSpec) -> Needs:
-    return Needs(
-        spec.cpus or 0,
-        spec.memory or 0,
-        tuple(sorted((spec.label or {}).items())),
-        spec.on_node or (),
-        spec.not_on_node or (),
-    )
 
 
 class Step:
@@ -67,6 +57,9 @@ class Step:
             self.spec.name,
             needs_of(self.spec),
             count=0 if self.job.stop else min(self.table.ready, self.throttle_room),
+            owner=self.job.owner,
+            priority=self.spec.priority or 0,
+            time_limit=self.spec.time_limit,
             barred=frozenset(self.record.barred),
             avoided=experience.black_holes(s.node for s in placed if s.node and not s.abandoned)
             | self.record.avoided,

@@ -12,6 +12,7 @@ from actors.records import (
     NodeRecord,
     Placement,
     Status,
+    UsageRecord,
 )
 from broker.protocol.ids import JobId
 from broker.protocol.requests import ListJobs
@@ -36,6 +37,8 @@ class Journal(Protocol):
         """Stores all of them durably, or raises NotStored."""
 
     def cluster(self) -> ClusterRecord: ...
+
+    def usage(self) -> list[UsageRecord]: ...
 
     def live_jobs(self) -> list[JobId]: ...
 

@@ -56,6 +56,9 @@ MIGRATIONS = [
     -- Jobs that are gone, whose rows are still being deleted a slice at a time.
     CREATE TABLE purging (job INTEGER PRIMARY KEY);
     """,
+    """
+    CREATE TABLE usage (user TEXT PRIMARY KEY, usage REAL NOT NULL, at REAL NOT NULL) WITHOUT ROWID;
+    """,
 ]
 
 

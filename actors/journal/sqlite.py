@@ -21,6 +21,7 @@ from actors.records import (
     NodeRecord,
     Placement,
     Status,
+    UsageRecord,
 )
 from broker.protocol import codec
 from broker.protocol.attempts import Result, Start
@@ -98,6 +99,9 @@ class SqliteJournal:
 
     def cluster(self) -> ClusterRecord:
         return self._load(ClusterRecord, self._value("SELECT record FROM cluster"))
+
+    def usage(self) -> list[UsageRecord]:
+        return [UsageRecord(*row) for row in self._rows("SELECT user, usage, at FROM usage")]
 
     def live_jobs(self) -> list[JobId]:
         return sorted(job for (job,) in self._rows("SELECT id FROM jobs WHERE ended IS NULL"))
@@ -285,6 +289,8 @@ def _rows_for(write: Write) -> Iterator[tuple[str, tuple[Any, ...]]]:
                 yield "INSERT INTO environments VALUES (?, ?)", (job, json.dumps(spec.env))
         case NodeRecord():
             yield "REPLACE INTO nodes VALUES (?, ?)", (write.name, _dump(write))
+        case UsageRecord(user, usage, at):
+            yield "REPLACE INTO usage VALUES (?, ?, ?)", (user, usage, at)
         case ClusterRecord():
             yield "REPLACE INTO cluster VALUES (1, ?)", (_dump(write),)
         case SaveReply(user, reply, at):

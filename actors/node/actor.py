@@ -1,12 +1,12 @@
 """The node actor: numbers a node's launches, and turns its reports into news for the jobs."""
 
 from actors.effects import Effect, Publish, Respond, SavePlacements, Tell
+from actors.market import Capacity
 from actors.messages import (
     Announce,
     Asked,
     Assign,
     Blame,
-    Capacity,
     Flush,
     Halt,
     Loss,

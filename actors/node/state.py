@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from actors.effects import Effect, Publish, Tell
-from actors.messages import Capacity, Loss, News, Now
+from actors.market import Capacity
+from actors.messages import Loss, News, Now
 from actors.records import Attempt, EventRecord, NodeRecord, Placement
 from broker.protocol import addresses
 from broker.protocol.base import Message

@@ -1,25 +1,24 @@
 """The scheduler actor: gives jobs their ids, passes requests on, and matches tasks to nodes."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from actors.effects import Effect, Respond, Tell
-from actors.job.step import needs_of
+from actors.market import Capacity, Demand, needs_of
 from actors.messages import (
     Act,
     Acted,
     Asked,
     Blame,
     Caller,
-    Capacity,
     Create,
-    Demand,
     Grant,
     Now,
     NowhereLeft,
     Place,
     Withdraw,
 )
-from actors.records import ClusterRecord
+from actors.records import ClusterRecord, UsageRecord
 from actors.scheduler.admission import complete, warnings_for
 from actors.scheduler.explain import explain
 from actors.scheduler.placement import DemandQueue, Pass, misfit
@@ -27,8 +26,9 @@ from actors.settings import SchedulerSettings
 from broker.protocol import addresses
 from broker.protocol.ids import JobId
 from broker.protocol.requests import Action, Done, JobAction, Submit, Submitted
+from broker.protocol.specs import JobSpec
 from broker.protocol.states import Reason
-from broker.protocol.views import Outcome, Waiting
+from broker.protocol.views import Outcome, ResourceInfo, Share, Waiting
 
 
 class SchedulerActor:
@@ -36,7 +36,9 @@ class SchedulerActor:
 
     idle = False
 
-    def __init__(self, record: ClusterRecord, settings: SchedulerSettings) -> None:
+    def __init__(
+        self, record: ClusterRecord, settings: SchedulerSettings, usage: Iterable[UsageRecord]
+    ) -> None:
         self.record = record
         self._settings = settings
         self._queue = DemandQueue()
@@ -48,7 +50,7 @@ class SchedulerActor:
     def handle(self, message: object, now: Now) -> list[Effect]:
         match message:
             case Asked(Submit() as request, caller):
-                return self._submit(request, caller)
+                return self._submit(request, caller, now)
             case Asked(request, caller) if isinstance(request, JobAction):
                 self._asking, self._outcomes = request, []
                 return [Tell(addresses.job(s.job), Act(request, s, caller)) for s in request.ids]
@@ -75,25 +77,32 @@ class SchedulerActor:
                 return self._place()
         return []
 
-    def explain(self, demand: Demand) -> Waiting:
+    def explain(self, demand: Demand, now: Now, *, full: bool = False) -> Waiting:
         return explain(demand, self._nodes.values(), self._queue.heads())
 
-    def _submit(self, request: Submit, caller: Caller) -> list[Effect]:
+    def shares(self, now: Now) -> tuple[tuple[Share, ...], tuple[ResourceInfo, ...]]:
+        return (), ()
+
+    def warnings(self, spec: JobSpec, caller: Caller, now: Now) -> tuple[str, ...]:
+        """What the submitter of a completed job should know at once."""
+        warnings = [warning for step in spec.steps for warning in warnings_for(step)]
+        for needs in dict.fromkeys(needs_of(step) for step in spec.steps):
+            if self._nodes and all(misfit(needs, node) for node in self._nodes.values()):
+                waiting = self.explain(Demand(JobId(0), "", needs, 1), now)
+                assert waiting.reason is Reason.IMPOSSIBLE
+                warnings.append(f"it will wait, because {waiting.detail}")
+        return tuple(dict.fromkeys(warnings))
+
+    def _submit(self, request: Submit, caller: Caller, now: Now) -> list[Effect]:
         record, spec = self.record, complete(request.job, self._settings)
         record.last_job += 1
         record.first_owner = record.first_owner or caller.user
         record.shared |= caller.user != record.first_owner
         job = JobId(record.last_job)
-        warnings = [warning for step in spec.steps for warning in warnings_for(step)]
-        for needs in dict.fromkeys(needs_of(step) for step in spec.steps):
-            if self._nodes and all(misfit(needs, node) for node in self._nodes.values()):
-                waiting = self.explain(Demand(job, "", needs, 1))
-                assert waiting.reason is Reason.IMPOSSIBLE
-                warnings.append(f"it will wait, because {waiting.detail}")
         return [
             record,
             Tell(addresses.job(job), Create(spec, caller, spec.key or request.id)),
-            Respond(Submitted(id=request.id, job=job, warnings=tuple(dict.fromkeys(warnings)))),
+            Respond(Submitted(id=request.id, job=job, warnings=self.warnings(spec, caller, now))),
         ]
 
     def _place(self) -> list[Effect]:

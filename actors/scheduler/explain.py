@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from actors.messages import Capacity, Demand
+from actors.market import Capacity, Demand
 from actors.scheduler.placement import misfit
 from broker.protocol.states import Reason
 from broker.protocol.units import counted, format_size

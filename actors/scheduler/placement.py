@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from actors.messages import Capacity, Demand, Needs, StepKey
+from actors.market import Capacity, Demand, Needs, StepKey
 from broker.protocol.units import counted, format_size
 
 

@@ -1,7 +1,7 @@
 """What every model on the wire has in common, and how a rejected one is explained."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
 from pydantic_core import core_schema
@@ -32,6 +32,8 @@ class Model(BaseModel):
 
 class Message(Model):
     """A model that travels alone. Each subclass fixes its own `type`."""
+
+    sparse: ClassVar[bool] = False  # nulls are left out, since a step is mostly made of them
 
     v: int = VERSION
     type: str

@@ -20,7 +20,7 @@ class BadMessage(Exception):
 
 
 def encode(message: Message) -> bytes:
-    return message.model_dump_json().encode()
+    return message.model_dump_json(exclude_none=message.sparse).encode()
 
 
 def decode(body: bytes, expected: Any) -> Any:

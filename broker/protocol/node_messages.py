@@ -11,10 +11,12 @@ from pydantic import Field
 
 from broker.protocol.attempts import Result, Start, Stream, StreamName
 from broker.protocol.base import Message, Model, Number
+from broker.protocol.execs import ExecCall
 from broker.protocol.ids import JobIdField, TaskIdField
-from broker.protocol.specs import Cpus, Labels, StepSpec
+from broker.protocol.specs import Cpus, Gpus, Labels, Resources, StepSpec
 from broker.protocol.states import StopKind
 from broker.protocol.units import Duration, SignalName
+from broker.protocol.upstream import Results, ResultsPage, Upstream
 
 
 class Session(Model):
@@ -36,6 +38,8 @@ class Offer(Model):
     cpus: Cpus
     memory: Number
     labels: Labels = Field(default_factory=dict)
+    gpus: Gpus = 0
+    resources: Resources = Field(default_factory=dict)
 
 
 class Health(Model):
@@ -90,10 +94,14 @@ class LaunchItem(Model):
     index: Number
     attempt: Number
     time_limit: Duration | None = None  # in place of the step's
+    item: str | None = None  # its HOPQ_ITEM, written as any text for the system is
+    upstream: tuple[Upstream, ...] | None = None  # its own entries, after the launch's `results`
 
 
 class Launch(Message):
     """A batch of attempts of one step. The command and environment travel once."""
+
+    sparse = True
 
     type: Literal["launch"] = "launch"
     epoch: Number
@@ -101,10 +109,11 @@ class Launch(Message):
     generation: Number
     revision: Number  # rises when `update` changes the step
     owner: str
-    step: StepSpec  # without its `array`
+    step: StepSpec  # without its `array`, its items, and what it waited for
     tasks: Number = 1  # in the whole step
     env: dict[str, str] | None = None
     umask: int = 0o022
+    results: Results | None = None  # None: its tasks get no HOPQ_RESULTS
     kill_timeout: Duration
     abandon_after: Duration
     attempts: tuple[LaunchItem, ...]
@@ -203,7 +212,19 @@ class SendOutput(Message):
     wait: Duration = 0
 
 
+class RunExec(Message):
+    """Passes a client's `exec` on. The worker answers the client itself."""
+
+    type: Literal["run_exec"] = "run_exec"
+    client: str
+    request: str
+    task: TaskIdField
+    attempt: Number
+    call: ExecCall
+    wait: Duration = 0
+
+
 ToWorker = (
     Launch | CancelJob | StopAttempts | SignalAttempts | LimitAttempts | Answer | Refusal
-    | Reboot | SendOutput
+    | Reboot | SendOutput | RunExec | ResultsPage
 )  # fmt: skip

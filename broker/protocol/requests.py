@@ -6,11 +6,12 @@ from pydantic import Field, model_validator
 
 from broker.protocol import limits
 from broker.protocol.attempts import StreamName
-from broker.protocol.base import Message, Model, Note, Number
+from broker.protocol.base import Message, Model, Note, Number, WallTime
+from broker.protocol.execs import ExecCall, ExecState
 from broker.protocol.ids import JobId, JobIdField, NodeName, SelectorField
 from broker.protocol.specs import Command, Environment, JobSpec, Name, StepOptions
 from broker.protocol.states import Cause, State
-from broker.protocol.units import Duration, SignalName
+from broker.protocol.units import Duration, SignalName, format_size
 from broker.protocol.views import (
     AttemptInfo,
     Event,
@@ -19,7 +20,11 @@ from broker.protocol.views import (
     NodeInfo,
     Outcome,
     Progress,
+    ResourceInfo,
+    Share,
+    Stretch,
     TaskInfo,
+    TaskRange,
 )
 
 Token = Annotated[str, Field(pattern="^[A-Za-z0-9_-]{1,64}$")]
@@ -32,6 +37,8 @@ class Request(Message):
 
 
 class Submit(Request):
+    sparse = True
+
     type: Literal["submit"] = "submit"
     job: JobSpec
 
@@ -144,6 +151,37 @@ class ListJobs(Request):
 class GetJob(Request):
     type: Literal["get_job"] = "get_job"
     job: JobIdField
+    after: Number = 0  # steps to skip
+    step: str | None = None  # only this one
+
+
+class CheckJob(Request):
+    """Answered as a `Submit` would be, but nothing is submitted."""
+
+    sparse = True
+
+    type: Literal["check_job"] = "check_job"
+    job: JobSpec
+
+
+class ListRanges(Request):
+    """The states of tasks, as stretches of neighbours that share one."""
+
+    type: Literal["list_ranges"] = "list_ranges"
+    of: SelectorField
+    after: tuple[Number, Number] = (0, 0)
+
+
+class GetTimeline(Request):
+    """The attempts that are running or have ended since then, the latest first."""
+
+    type: Literal["get_timeline"] = "get_timeline"
+    since: WallTime
+    limit: Annotated[int, Field(ge=1, le=5 * limits.PAGE_ROWS)] = limits.PAGE_ROWS
+
+
+class GetShares(Request):
+    type: Literal["get_shares"] = "get_shares"
 
 
 class ListTasks(Request):
@@ -194,6 +232,16 @@ class ReadOutput(Request):
     wait: Patience = 0
 
 
+class Exec(Request):
+    """Answered by the worker of a running task, with an `ExecReply`."""
+
+    type: Literal["exec"] = "exec"
+    of: SelectorField
+    attempt: Number
+    call: ExecCall
+    wait: Patience = 0
+
+
 class Reply(Message):
     id: str  # the request's
 
@@ -232,8 +280,34 @@ class JobPage(Reply):
 
 
 class JobReply(Reply):
+    sparse = True
+
     type: Literal["job"] = "job"
     job: JobDetails
+    next: int | None = None  # `after` for more of its steps
+
+
+class Checked(Reply):
+    type: Literal["checked"] = "checked"
+    warnings: tuple[str, ...] = ()
+
+
+class RangePage(Reply):
+    type: Literal["ranges"] = "ranges"
+    ranges: tuple[TaskRange, ...]
+    next: tuple[int, int] | None = None
+
+
+class Timeline(Reply):
+    type: Literal["timeline"] = "timeline"
+    attempts: tuple[Stretch, ...]
+    complete: bool  # False: `limit` left some out
+
+
+class Shares(Reply):
+    type: Literal["shares"] = "shares"
+    users: tuple[Share, ...]
+    resources: tuple[ResourceInfo, ...]
 
 
 class TaskPage(Reply):
@@ -272,17 +346,38 @@ class Output(Reply):
     error: str | None = None
 
 
+class ExecReply(Reply):
+    type: Literal["exec_state"] = "exec_state"
+    state: ExecState
+
+
 JobAction = Cancel | Finish | Requeue | HoldTasks | Release | Signal | Update
 NodeAction = Drain | Resume | RebootNode | RemoveNode
 Query = (
     Ping | ListJobs | GetJob | ListTasks | GetProgress | ListNodes | GetHistory | FindOutput
-    | ReadOutput
+    | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec
 )  # fmt: skip
 AnyRequest = Submit | JobAction | NodeAction | Query
 AnyReply = (
     Refused | Submitted | Done | Pong | JobPage | JobReply | TaskPage | ProgressReply | NodeList
-    | EventPage | OutputPlace | Output
+    | EventPage | OutputPlace | Output | Checked | RangePage | Timeline | Shares | ExecReply
 )  # fmt: skip
+
+
+def oversize(request: Message) -> str | None:
+    """Why a launch of what this request asks for might not fit in a message."""
+    if isinstance(request, Submit | CheckJob):
+        only_job = request.job.model_dump_json(exclude={"steps"})
+        steps = (step.model_dump_json(exclude={"items"}) for step in request.job.steps)
+        size = len(only_job.encode()) + max(len(step.encode()) for step in steps)
+    else:
+        size = len(request.model_dump_json().encode()) if isinstance(request, Update) else 0
+    if size <= limits.JOB_BYTES:
+        return None
+    return (
+        f"the command and environment take {format_size(size)}, "
+        f"and the limit is {format_size(limits.JOB_BYTES)}"
+    )
 
 
 class Refuse(Exception):

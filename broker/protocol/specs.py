@@ -1,20 +1,24 @@
 """What a user submits: a job, its steps, and their options."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from broker.protocol import limits
+from broker.protocol import graph, limits
 from broker.protocol.base import Model, as_text, quote
-from broker.protocol.ids import HOOK_STEPS, JobId, NodeName, StepName, TaskId, task_id
+from broker.protocol.graph import Join
+from broker.protocol.ids import JobId, NodeName, Selector, StepName, TaskId, task_id
 from broker.protocol.indices import Array, IndexSet
+from broker.protocol.items import Items
 from broker.protocol.text import OsText
 from broker.protocol.units import Duration, SignalName, Size, parse_duration, parse_signal
 
 PATH_FIELDS = ("job", "task", "index", "attempt", "node")
 _PATH_PART = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
+_JOINS = tuple(Join)
 _ONLY_ZERO = IndexSet([range(1)])
 
 
@@ -34,6 +38,27 @@ class WarnSignal:
 
     def __str__(self) -> str:
         return f"{self.signal}@{self.before:.3f}".rstrip("0").rstrip(".") + "s"
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    """How many of a step's tasks may fail without failing it: `3`, or `5%` of them."""
+
+    amount: float
+    percent: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"([0-9]{1,9})|([0-9]{1,3}(?:\.[0-9]{1,4})?) ?%", text.strip())
+        if not match or float(match[2] or 0) > 100:
+            raise ValueError(f"{quote(text)} is not a count or a percentage; write 3 or 5%")
+        return cls(float(match[1] or match[2]), match[2] is not None)
+
+    def of(self, tasks: int) -> int:
+        return round(self.amount * 10_000) * tasks // 10**6 if self.percent else int(self.amount)
+
+    def __str__(self) -> str:
+        return f"{self.amount:.7g}%" if self.percent else str(int(self.amount))
 
 
 def fill_path(template: str, **fields: object) -> str:
@@ -82,6 +107,29 @@ def _check_memory(size: int) -> int:
     return size
 
 
+def _parse_factor(value: Any) -> float:
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,20})?) ?x?", str(value).strip().lower())
+    if not match or float(match[1]) <= 1:
+        raise ValueError(f"{quote(str(value))} is not a factor above 1; write 5x, for example")
+    return float(match[1])
+
+
+def _parse_parent(value: Any) -> int:
+    parent = Selector.parse(str(value))
+    if not parent.is_job:
+        raise ValueError(f"a job can wait only for whole jobs; write {parent.job}, not {parent}")
+    return parent.job
+
+
+def _check_resource_name(name: str) -> str:
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_.-]{0,63}", name):
+        raise ValueError(
+            f"{quote(name)} is not a resource's name: start with a letter, and use up to 64 "
+            "letters, digits, -, _ and ."
+        )
+    return name
+
+
 Command = Annotated[tuple[OsText, ...] | OsText, BeforeValidator(_check_command_shape)]
 Environment = dict[Annotated[OsText, AfterValidator(_check_variable)], OsText]
 PathTemplate = Annotated[OsText, AfterValidator(_check_template)]
@@ -89,6 +137,18 @@ Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_CHARS)]
 Labels = Annotated[dict[Name, Name], Field(max_length=100)]
 Cpus = Annotated[int, Field(ge=1, le=limits.CPUS, strict=True)]
 Period = Annotated[Duration, Field(gt=0)]
+Gpus = Annotated[int, Field(ge=0, le=limits.GPUS, strict=True)]
+Resources = Annotated[
+    dict[
+        Annotated[str, AfterValidator(_check_resource_name)],
+        Annotated[int, Field(ge=0, le=limits.NUMBER, strict=True)],
+    ],
+    Field(max_length=100),
+]
+Priority = Annotated[int, Field(ge=-limits.PRIORITY, le=limits.PRIORITY, strict=True)]
+Parents = Annotated[
+    tuple[Annotated[JobId, BeforeValidator(_parse_parent)], ...], Field(max_length=limits.PARENTS)
+]
 
 
 class StepOptions(Model):
@@ -96,6 +156,9 @@ class StepOptions(Model):
 
     cpus: Cpus | None = None
     memory: Annotated[Size, AfterValidator(_check_memory)] | None = None
+    gpus: Gpus | None = None
+    resource: Resources | None = None
+    priority: Priority | None = None
     time_limit: Period | None = None
     label: Labels | None = None
     on_node: tuple[NodeName, ...] | None = None
@@ -111,6 +174,13 @@ class StepOptions(Model):
     no_rerun: bool | None = None
     on_isolation: Literal["freeze", "continue"] | None = None
     lost_after: Duration | None = None
+    retries: Annotated[int, Field(ge=0, le=limits.RETRIES, strict=True)] | None = None
+    retry_delay: Duration | None = None  # before the first retry; it doubles each time
+    max_failures: Annotated[int, Field(ge=1, le=limits.NUMBER, strict=True)] | None = None
+    tolerate: Annotated[Tolerance, as_text(Tolerance, Tolerance.parse)] | None = None
+    critical: bool | None = None
+    straggler_limit: Annotated[float, BeforeValidator(_parse_factor)] | None = None
+    results: bool | None = None  # False: no HOPQ_RESULTS, which takes time after a huge array
 
 
 class JobOptions(Model):
@@ -126,6 +196,29 @@ class StepSpec(StepOptions):
     command: Command
     array: Annotated[Array, as_text(Array, Array.parse)] | None = None
     env: Environment = Field(default_factory=dict)  # on top of the job's
+    items: Items | None = None  # item N is for index N, from 1; stored apart, and never sent back
+    items_of: str | None = None  # set by the scheduler: the step whose items its tasks get
+    after: tuple[str, ...] | None = None
+    after_any: tuple[str, ...] | None = None
+    after_failure: tuple[str, ...] | None = None
+    after_each: Annotated[tuple[str, ...], Field(max_length=limits.EACH_JOINS)] | None = None
+    always: bool | None = None
+
+    @model_validator(mode="after")
+    def _match_items_to_indices(self) -> Self:
+        if self.items is None:
+            return self
+        lines = IndexSet([range(1, len(self.items) + 1)])
+        if self.array is None:
+            self.__dict__["array"] = Array(lines)
+        elif (missing := graph.first_missing(self.array.indices, lines)) is not None:
+            raise ValueError(
+                f"the array has the index {missing}, and the list has items 1 to {len(lines)}"
+            )
+        return self
+
+    def joins(self) -> Iterator[tuple[Join, str]]:
+        return _joins(self)
 
     @property
     def indices(self) -> IndexSet:
@@ -142,20 +235,26 @@ class JobSpec(JobOptions):
     umask: Annotated[int, Field(ge=0, le=0o777)] = 0o022
     hold: bool = False
     key: Name | None = None
+    after: Parents | None = None
+    after_any: Parents | None = None
+    after_failure: Parents | None = None
+    after_each: Annotated[Parents, Field(max_length=limits.EACH_JOINS)] | None = None
 
     @model_validator(mode="after")
-    def _check_step_names(self) -> Self:
-        seen: set[str] = set()
-        for step in self.steps:
-            if step.name in HOOK_STEPS:
-                raise ValueError(f"'{step.name}' is a hook's name, and cannot be a step's")
-            if step.name in seen or (not step.name and len(self.steps) > 1):
-                raise ValueError("each step of a job with several needs a name of its own")
-            seen.add(step.name)
+    def _check_graph(self) -> Self:
+        graph.check(self.steps)
+        seen: dict[JobId, Join] = {}
+        for join, parent in self.joins():
+            if seen.setdefault(parent, join) is not join:
+                raise ValueError(f"job {parent} is named in both {seen[parent]} and {join}")
         return self
 
-    def step(self, name: str) -> StepSpec | None:
-        return next((step for step in self.steps if step.name == name), None)
+    def joins(self) -> Iterator[tuple[Join, JobId]]:
+        return _joins(self)
+
+
+def _joins(spec: StepSpec | JobSpec) -> Iterator[tuple[Join, Any]]:
+    return ((join, each) for join in _JOINS for each in dict.fromkeys(getattr(spec, join) or ()))
 
 
 def given(options: Model, kind: type[Model]) -> dict[str, Any]:

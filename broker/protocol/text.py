@@ -25,7 +25,7 @@ def from_wire(text: str) -> str:
     return _ESCAPE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), text) if "\0" in text else text
 
 
-def _check(text: str) -> str:
+def check_os_text(text: str) -> str:
     if "\0" in from_wire(text):
         raise ValueError(_HAS_NUL)
     try:
@@ -48,4 +48,4 @@ def _visible(character: str) -> str:
     return character.encode("unicode_escape").decode()
 
 
-OsText = Annotated[str, AfterValidator(_check)]
+OsText = Annotated[str, AfterValidator(check_os_text)]

@@ -1,6 +1,9 @@
 """What users are told about jobs, tasks and nodes. The field names are the JSON keys."""
 
 from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
 
 from broker.protocol.attempts import Stream
 from broker.protocol.base import Model
@@ -35,9 +38,29 @@ class Stop(Model):
     whole_job: bool = False
 
 
+class Exclusion(Model):
+    """The nodes that one thing keeps a task from. A node counts under each that applies."""
+
+    kind: Literal["busy", "unavailable", "impossible"]
+    why: str  # follows "3 nodes", as in "with fewer than 8 CPUs"
+    count: int
+    nodes: tuple[str, ...]  # the first few
+
+
 class Waiting(Model):
     reason: Reason
     detail: str
+    advice: str | None = None  # what would help, where the scheduler knows
+    exclusions: tuple[Exclusion, ...] | None = None  # not in listings
+
+
+class Straggler(Model):
+    """A task that has run far longer than its siblings did."""
+
+    id: TaskId
+    node: str
+    run_time: float
+    typical: float  # the median of its finished siblings
 
 
 class HookInfo(Model):
@@ -69,6 +92,11 @@ class JobDetails(JobInfo):
     """A job with what was asked for, as `show` prints it."""
 
     steps: tuple[StepSpec, ...]
+    step_counts: dict[str, dict[State, int]] = Field(default_factory=dict)  # without zeros
+    after: tuple[JobId, ...] | None = None
+    after_any: tuple[JobId, ...] | None = None
+    after_failure: tuple[JobId, ...] | None = None
+    after_each: tuple[JobId, ...] | None = None
     node_setup: Command | None = None
     node_cleanup: Command | None = None
     hooks: tuple[HookInfo, ...] = ()
@@ -95,6 +123,49 @@ class TaskInfo(Model):
     error: str | None = None
     stdout_tail: str | None = None
     stderr_tail: str | None = None
+    item: str | None = None
+    failures: int = 0  # these three count since it was last requeued
+    losses: int = 0
+    launch_failures: int = 0
+    straggler: Straggler | None = None
+
+
+class TaskRange(Model):
+    """Neighbours in one state. `start` is the first one's place in its step's array, from 0."""
+
+    step: str
+    start: int
+    count: int
+    state: State
+
+
+class Stretch(Model):
+    """The time that one attempt spent on its node."""
+
+    task: TaskId
+    attempt: int
+    node: str
+    started: datetime
+    ended: datetime | None = None
+    cause: Cause | None = None
+
+
+class Share(Model):
+    """One user's claim on the cluster. Among equal priorities, the least usage goes first."""
+
+    user: str
+    weight: float
+    usage: float  # CPU-seconds, decayed
+    running: int
+    cpus: int
+    gpus: int
+    waiting: int  # tasks that could start
+
+
+class ResourceInfo(Model):
+    name: str
+    total: int
+    allocated: int
 
 
 class AttemptInfo(Model):
@@ -121,6 +192,9 @@ class NodeInfo(Model):
     cpus_allocated: int
     memory: int
     memory_allocated: int
+    gpus: int = 0
+    gpus_allocated: int = 0
+    resources: tuple[ResourceInfo, ...] = ()
     running: int
     placed: int  # attempts that may be alive there, hooks and its backlog included
     labels: dict[str, str]
@@ -149,6 +223,7 @@ class Progress(Model):
     counts: dict[State, int]
     done: bool  # nothing more will happen to it unless someone asks
     job: JobInfo
+    stragglers: tuple[Straggler, ...] = ()  # the worst few
 
 
 class Outcome(Model):

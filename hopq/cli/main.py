@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from hopq.cli import cluster, control, nodes, queries, submit, watch
+from hopq.cli import accounts, cluster, console, control, inspect, nodes, queries, submit, watch
 from hopq.cli.command import PIPE_CLOSED, Group
 from hopq.errors import HopqError, InvalidInput
 
@@ -24,7 +24,7 @@ def hopq() -> None:
     """
 
 
-for module in (cluster, submit, watch, queries, control, nodes):
+for module in (cluster, submit, watch, queries, control, inspect, nodes, accounts, console):
     for command in module.COMMANDS:
         hopq.add_command(command)
 

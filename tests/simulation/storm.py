@@ -7,11 +7,11 @@ import sys
 from collections import Counter, defaultdict
 
 from actors.host.system import ActorSystem
-from actors.scheduler.placement import DemandQueue, Pass
 from actors.settings import RebootPlan
 from broker.protocol import requests as rq
 from broker.protocol.ids import Selector
 from broker.protocol.states import Cause, State
+from tests.simulation.idle import missed_placement
 from tests.simulation.machine import Machine
 from tests.simulation.world import Weather, World
 
@@ -182,13 +182,8 @@ class Storm:
                     raise Broken(f"{process.task} runs, though it is {status.state}", process.task)
 
     def _check_no_cpu_idles(self):
-        """A pass over what the jobs and nodes really have finds nothing to place."""
-        system, queue = self.world.host.system, DemandQueue()
-        for actor in map(system.live_job, self.world.journal.live_jobs()):
-            queue.update(actor.demand(actor.job, actor.job.steps[""]))
-        nodes = {node.record.name: node.capacity() for node in system.nodes()}
-        if not system.scheduler.needs_pass and (missed := Pass(queue, nodes).run()):
-            raise Broken(f"{missed[0].node} idles while a task waits", str(missed[0].demand.job))
+        if missed := missed_placement(self.world):
+            raise Broken(f"{missed[0]} idles while a task waits", str(missed[1]))
 
     def _check_is_dying(self, process):
         keepers = self.world.machines[process.node].keepers.values()

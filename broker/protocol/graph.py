@@ -1,0 +1,129 @@
+"""The rules for joining steps: what each may wait for, and that none waits for itself."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from graphlib import CycleError, TopologicalSorter
+from typing import Protocol
+
+from broker.protocol.base import quote
+from broker.protocol.ids import HOOK_STEPS
+from broker.protocol.indices import Array, IndexSet
+
+
+class Join(StrEnum):
+    """How something waits for what is upstream. The values are the options' names."""
+
+    AFTER = "after"  # all of it succeeded
+    ANY = "after_any"  # all of it ended, however
+    FAILURE = "after_failure"  # all of it ended, and some of it failed
+    EACH = "after_each"  # the task with the same index succeeded
+
+
+class BadGraph(ValueError):
+    """`step` is the place in the job's list of steps, from 0, and `key` the option at fault."""
+
+    def __init__(self, reason: str, step: int, key: str) -> None:
+        super().__init__(reason)
+        self.step = step
+        self.key = key
+
+
+class Vertex(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def always(self) -> bool | None: ...
+
+    @property
+    def array(self) -> Array | None: ...
+
+    def joins(self) -> Iterator[tuple[Join, str]]: ...
+
+
+def check(steps: Sequence[Vertex]) -> None:
+    """Raises BadGraph."""
+    places: dict[str, int] = {}
+    reason: str | None
+    for place, step in enumerate(steps):
+        if step.name in HOOK_STEPS:
+            raise BadGraph(f"'{step.name}' is a hook's name, and cannot be a step's", place, "name")
+        if step.name in places or (not step.name and len(steps) > 1):
+            taken = f", and two are named '{step.name}'" if step.name else ""
+            reason = f"each step of a job with several needs a name of its own{taken}"
+            raise BadGraph(reason, place, "name")
+        places[step.name] = place
+    for place, step in enumerate(steps):
+        seen: dict[str, Join] = {}
+        for join, name in step.joins():
+            upstream = steps[places[name]] if name in places else None
+            reason = _fault(step, join, upstream) if upstream else _unknown(name, list(places))
+            if seen.setdefault(name, join) is not join:
+                reason = f"names '{name}' in both {seen[name]} and {join}"
+            if reason:
+                raise BadGraph(f"{_called(step)} {reason}", place, join)
+    try:
+        order = in_order(steps)
+    except CycleError as error:
+        cycle: list[str] = error.args[1][::-1]
+        join = next(join for join, name in steps[places[cycle[0]]].joins() if name == cycle[1])
+        shown = cycle if len(cycle) <= 9 else [*cycle[:4], "...", *cycle[-4:]]
+        reason = f"these steps wait for one another: {' -> '.join(shown)}; remove one of the links"
+        raise BadGraph(reason, places[cycle[0]], join) from None
+    _check_indices([steps[places[name]] for name in order], places)
+
+
+def in_order(steps: Sequence[Vertex]) -> list[str]:
+    """Each step's name after those of the steps that it names."""
+    edges = {step.name: [name for _, name in step.joins()] for step in steps}
+    return list(TopologicalSorter(edges).static_order())
+
+
+def first_missing(wanted: IndexSet, offered: IndexSet) -> int | None:
+    """The lowest index of `wanted` that `offered` lacks."""
+    if wanted == offered:
+        return None
+    for piece in wanted.pieces:
+        if offered.position(piece[-1] + 1) - offered.position(piece[0]) <= piece[-1] - piece[0]:
+            missing = next((index for index in piece if index not in offered), None)
+            if missing is not None:
+                return missing
+    return None
+
+
+def _check_indices(ordered: list[Vertex], places: dict[str, int]) -> None:
+    arrays: dict[str, Array | None] = {}
+    for step in ordered:
+        own = step.array
+        for name in (name for join, name in step.joins() if join is Join.EACH):
+            theirs = arrays[name]
+            own = own or theirs
+            if theirs is None or own is None:
+                reason = f"follows '{name}' index by index, but that is no array; use after"
+            elif (missing := first_missing(own.indices, theirs.indices)) is not None:
+                reason = f"has the index {missing}, which '{name}' does not have"
+            else:
+                continue
+            raise BadGraph(f"{_called(step)} {reason}", places[step.name], Join.EACH)
+        arrays[step.name] = own
+
+
+def _fault(step: Vertex, join: Join, upstream: Vertex) -> str | None:
+    if upstream is step:
+        return "cannot wait for itself"
+    if upstream.always and not step.always:
+        return f"cannot wait for '{upstream.name}', which is marked always and so runs last"
+    if step.always and join in (Join.FAILURE, Join.EACH):
+        return f"is marked always, so it runs whatever happens; use after_any in place of {join}"
+    return None
+
+
+def _unknown(name: str, names: list[str]) -> str:
+    close = difflib.get_close_matches(name[:100], names, 1)
+    hint = f"; did you mean '{close[0]}'?" if close else ""
+    return f"waits for {quote(name)}, and there is no such step{hint}"
+
+
+def _called(step: Vertex) -> str:
+    return f"the step '{step.name}'" if step.name else "the step"
