@@ -37,6 +37,12 @@ from broker.protocol.node_messages import (
 )
 from broker.protocol.requests import Done, Refuse
 from broker.protocol.states import Cause, NodeChange, NodeState
+from broker.protocol.upstream import Results
+
+# These grow with the job, and would travel with every batch.
+_NOT_FOR_WORKERS = dict.fromkeys(
+    ("array", "items", "after", "after_any", "after_failure", "after_each")
+)
 
 
 class NodeActor:
@@ -235,9 +241,10 @@ class NodeActor:
                 generation=assign.generation,
                 revision=assign.revision,
                 owner=assign.owner,
-                step=step.model_copy(update={"array": None}),
+                step=step.model_copy(update=_NOT_FOR_WORKERS),
                 tasks=len(step.indices),
                 umask=assign.umask,
+                results=None if assign.results is None else Results(version=assign.results),
                 kill_timeout=self._settings.stop.kill_timeout,
                 abandon_after=self._settings.liveness.abandon_after,
                 attempts=tuple(items),
