@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
     from broker.protocol.views import (
         Event,
+        Exclusion,
         Hold,
         HookInfo,
         JobDetails,
@@ -19,8 +20,13 @@ if TYPE_CHECKING:
         NodeInfo,
         Outcome,
         Progress,
+        ResourceInfo,
+        Share,
         Stop,
+        Straggler,
+        Stretch,
         TaskInfo,
+        TaskRange,
         Waiting,
     )
     from hopq.client import Client, Job
@@ -36,13 +42,16 @@ if TYPE_CHECKING:
     )
     from hopq.inside import adopt
     from hopq.local.cluster import LocalCluster
+    from hopq.querying import Shares, Timeline
     from hopq.status import Status
+    from hopq.workflow import Step
 
 __all__ = [
-    "Cause", "Client", "Event", "Forbidden", "Hold", "HoldKind", "HookInfo", "HopqError",
-    "InvalidInput", "Job", "JobDetails", "JobInfo", "LocalCluster", "NoCluster", "NodeInfo",
-    "NodeState", "NotFound", "Outcome", "Progress", "Reason", "Refused", "State", "Status", "Stop",
-    "StopKind", "TaskInfo", "Unreachable", "WaitTimeout", "Waiting", "adopt",
+    "Cause", "Client", "Event", "Exclusion", "Forbidden", "Hold", "HoldKind", "HookInfo",
+    "HopqError", "InvalidInput", "Job", "JobDetails", "JobInfo", "LocalCluster", "NoCluster",
+    "NodeInfo", "NodeState", "NotFound", "Outcome", "Progress", "Reason", "Refused", "ResourceInfo",
+    "Share", "Shares", "State", "Status", "Step", "Stop", "StopKind", "Straggler", "Stretch",
+    "TaskInfo", "TaskRange", "Timeline", "Unreachable", "WaitTimeout", "Waiting", "adopt",
 ]  # fmt: skip
 
 # Imported on first use, so that a command pays only for what it needs.
@@ -51,6 +60,8 @@ _MODULES = (
     "hopq.inside",
     "broker.protocol.states",
     "broker.protocol.views",
+    "hopq.workflow",
+    "hopq.querying",
     "hopq.status",
     "hopq.client",
     "hopq.local.cluster",

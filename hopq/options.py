@@ -1,16 +1,13 @@
-"""Turns a caller's options into a job's spec: paths made absolute, text made fit for the wire."""
+"""A caller's options, and their values for the wire: paths made absolute, text made fit."""
 
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
-from pydantic import ValidationError
-
-from broker.protocol.specs import JobSpec, StepSpec
 from broker.protocol.text import to_wire
-from hopq.connection import invalid
+from hopq import list_file
 from hopq.errors import InvalidInput
 
 Word = str | os.PathLike[str]
@@ -20,11 +17,22 @@ Seconds = str | float | timedelta
 OS_NAME = "windows" if sys.platform == "win32" else sys.platform
 
 
+class HasId(Protocol):
+    @property
+    def id(self) -> int | str: ...
+
+
+Id = int | str | HasId
+
+
 class StepOptions(TypedDict, total=False):
     """What `update` can change as well."""
 
     cpus: int | None
     memory: str | int | None
+    gpus: int | None
+    resource: Mapping[str, int] | None
+    priority: int | None
     time_limit: Seconds | None
     label: Mapping[str, str] | None
     on_node: Sequence[str] | str | None
@@ -41,49 +49,37 @@ class StepOptions(TypedDict, total=False):
     no_rerun: bool | None
     on_isolation: Literal["freeze", "continue"] | None
     lost_after: Seconds | None
+    retries: int | None
+    retry_delay: Seconds | None
+    max_failures: int | None
+    tolerate: int | str | None
+    critical: bool | None
+    straggler_limit: float | str | None
+    results: bool | None
 
 
-class SubmitOptions(StepOptions, total=False):
+class TaskOptions(StepOptions, total=False):
+    """With what fixes how many tasks a step has."""
+
+    array: str | range | Sequence[int] | None
+    each_line: Word | Iterable[Word | int] | None  # a file's path, or the items themselves
+
+
+class JobOptions(TypedDict, total=False):
     name: str | None
-    array: str | range | None
     hold: bool | None
     key: str | None
     node_setup: CommandLine | None
     node_cleanup: CommandLine | None
     hook_timeout: Seconds | None
+    after: Id | Iterable[Id] | None
+    after_any: Id | Iterable[Id] | None
+    after_failure: Id | Iterable[Id] | None
+    after_each: Id | Iterable[Id] | None
 
 
-def _job_fields(command: CommandLine, options: SubmitOptions) -> dict[str, Any]:
-    """The fields of a JobSpec, still to be validated."""
-    refuse_unknown(options, SubmitOptions.__annotations__)
-    label = {"os": OS_NAME, **(options.get("label") or {})}
-    # This machine's folder and environment would mean nothing on another operating system.
-    native = label["os"] == OS_NAME
-    chosen = {"command": command, **options, "label": label}
-    if native:
-        chosen["cwd"] = options.get("cwd") or os.curdir
-    fields = wire_fields(chosen, native)
-    of_step = {
-        name: fields.pop(name)
-        for name in list(fields)
-        if name in StepSpec.model_fields and name != "name"
-    }
-    assert fields.keys() <= JobSpec.model_fields.keys()
-    if native:
-        fields |= {"env": _to_wire_map(_submitters_environment()), "umask": _umask()}
-    return fields | {"steps": [of_step]}
-
-
-def checked_job(command: CommandLine, options: Any) -> JobSpec:
-    """The job that these options describe, or InvalidInput. It needs no cluster."""
-    try:
-        job = JobSpec.model_validate(_job_fields(command, options))
-    except ValidationError as error:
-        raise invalid(error) from None
-    (step,) = job.steps
-    if step.warn_signal and step.time_limit and step.warn_signal.before >= step.time_limit:
-        raise InvalidInput("its time must be less than the time limit", "warn_signal")
-    return job
+class SubmitOptions(TaskOptions, JobOptions, total=False):
+    pass
 
 
 def wire_fields(options: Mapping[str, Any], native: bool) -> dict[str, Any]:
@@ -112,25 +108,57 @@ def refuse_unknown(options: Iterable[str], known: Iterable[str]) -> None:
 def _convert(name: str, value: Any, native: bool) -> Any:
     match name:
         case "command" | "on_stop" | "node_setup" | "node_cleanup":
-            return _text(value) if isinstance(value, str) else [_text(word) for word in value]
-        case "env":
+            if isinstance(value, str):
+                return _text(value)
+            if isinstance(value, Mapping) or not isinstance(value, Iterable):
+                raise ValueError("a command is a list of strings, or one string for the shell")
+            return [_text(word) for word in value]
+        case "env" | "label" | "resource" if not isinstance(value, Mapping):
+            example = "2" if name == "resource" else '"value"'
+            raise ValueError(
+                f"it must be a table of names and values, as in {{ NAME = {example} }}"
+            )
+        case "env" | "label":
             return _to_wire_map(value)
-        case "cwd" | "output" | "error" if not os.fspath(value):
-            raise ValueError("the path is empty")
-        case "cwd" if native:
-            return _text(_absolute(os.fspath(value), braces=False))
-        case "output" | "error" if native:
-            return _text(_absolute(os.fspath(value), braces=True))
         case "cwd" | "output" | "error":
-            return _text(value)
+            return _path(name, value, native)
         case "on_node" | "not_on_node":
-            names = [value] if isinstance(value, str) else value
-            return [part.strip() for each in names for part in each.split(",")] or None
+            return _names(value) or None
+        case "after" | "after_any" | "after_failure" | "after_each":
+            names = _names(value)
+            if "" in names:  # as from a shell variable that was never set
+                raise ValueError("one of them is empty")
+            return names or None
+        case "each_line" if isinstance(value, str | os.PathLike):
+            return list_file.read(value)
+        case "each_line":
+            if isinstance(value, Mapping) or not isinstance(value, Iterable):
+                raise ValueError("it must be a file's path, or a list of strings")
+            return [_text(item) for item in value]
         case "array" if isinstance(value, range):
             if not value:
                 raise ValueError("the range is empty")
             return f"{min(value[0], value[-1])}-{max(value[0], value[-1])}:{abs(value.step)}"
+        case "array" if isinstance(value, list | tuple):
+            return ",".join(map(str, value))
     return value
+
+
+def _names(value: Any) -> list[str]:
+    """From one or several, each of which may be a list with commas."""
+    single = isinstance(value, str | Mapping) or hasattr(value, "id")
+    several = [value] if single or not isinstance(value, Iterable) else value
+    texts = (_text(getattr(each, "id", each)) for each in several)
+    return [part.strip() for text in texts for part in text.split(",")]
+
+
+def _path(name: str, value: Any, native: bool) -> str:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise ValueError("a path must be a string")
+    path = os.fsdecode(value)
+    if not path:
+        raise ValueError("the path is empty")
+    return _text(_absolute(path, braces=name != "cwd") if native else path)
 
 
 def _absolute(path: str, braces: bool) -> str:
@@ -148,7 +176,11 @@ def _absolute(path: str, braces: bool) -> str:
     return os.path.join(here, *parts)
 
 
-def _text(word: Word | bytes) -> str:
+def _text(word: Any) -> str:
+    if isinstance(word, int) and not isinstance(word, bool):
+        return str(word)
+    if not isinstance(word, str | bytes | os.PathLike):
+        raise ValueError(f"expected a string, not {type(word).__name__}; put it in quotes")
     if sys.platform == "win32":
         return to_wire(os.fsdecode(word))
     return to_wire(os.fsencode(word).decode(errors="surrogateescape"))
@@ -158,7 +190,7 @@ def _to_wire_map(variables: Mapping[str, str]) -> dict[str, str]:
     return {_text(name): _text(value) for name, value in variables.items()}
 
 
-def _submitters_environment() -> dict[str, str]:
+def submitters_environment() -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name}
     # In the C locale Python sets LC_CTYPE for itself. The task gets what the submitter had.
     if variables.get("LC_CTYPE") == "C.UTF-8" and os.path.exists("/proc/self/environ"):
@@ -168,10 +200,10 @@ def _submitters_environment() -> dict[str, str]:
         for name, _, value in (entry.partition("=") for entry in entries):
             if name == "LC_CTYPE":
                 variables[name] = value
-    return variables
+    return _to_wire_map(variables)
 
 
-def _umask() -> int:
+def umask() -> int:
     # Setting it to find out what it was would be seen by the caller's other threads.
     try:
         with open("/proc/self/status", "rb") as file:

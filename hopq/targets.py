@@ -1,7 +1,7 @@
 """Works out which jobs and tasks a request is about, from ids and filters, and sends it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol, TypedDict
+from typing import Any, TypedDict
 
 from broker.protocol import limits
 from broker.protocol import requests as rq
@@ -9,17 +9,10 @@ from broker.protocol.ids import Selector
 from broker.protocol.views import JobInfo, Outcome
 from hopq.connection import Connection
 from hopq.errors import InvalidInput, Refused
+from hopq.options import Id as Id
 from hopq.options import refuse_unknown
 
 States = str | Sequence[str] | None
-
-
-class HasId(Protocol):
-    @property
-    def id(self) -> int | str: ...
-
-
-Id = int | str | HasId
 
 
 class Filters(TypedDict, total=False):

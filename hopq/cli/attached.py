@@ -4,8 +4,8 @@ import contextlib
 import signal
 import sys
 from collections.abc import Iterator
-from typing import Any
 
+from broker.protocol.specs import JobSpec
 from broker.protocol.states import Cause, HoldKind, Reason, State
 from broker.protocol.views import TaskInfo
 from hopq.cli import show, words
@@ -55,10 +55,10 @@ class Attached:
         self._job: int | None = None
         self._told: str | None = None
 
-    def run(self, command: str | list[str], options: dict[str, Any]) -> int:
+    def run(self, spec: JobSpec) -> int:
         try:
             with _interrupts_deferred():
-                job = self._client.submit(command, **options)
+                job = self._client.submit(spec)
                 self._job = job.id
             for warning in job.warnings:
                 if not warning.startswith("it will wait"):  # that is told as it happens

@@ -1,14 +1,39 @@
 """The options of `submit`, `run` and `update`. The client checks their values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
-from hopq.cli.command import complete_node, pairs, together
+from hopq.cli.command import complete_job, complete_node, pairs, together
+
+
+def _amounts(
+    ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
+) -> dict[str, int] | None:
+    given = pairs(ctx, param, values) or {}
+    try:
+        return {name: int(amount) for name, amount in given.items()} or None
+    except ValueError:
+        raise click.BadParameter("write it as NAME=N, with a whole number") from None
+
+
+def _after(flag: str, when: str) -> Callable[[Any], Any]:
+    return click.option(flag, multiple=True, metavar="JOBS", shell_complete=complete_job, help=when)
+
 
 step_options = together(
     click.option("--cpus", type=int, metavar="N", help="CPUs for each task."),
     click.option("--memory", metavar="SIZE", help="Memory for each task, such as 512M or 4G."),
+    click.option("--gpus", type=int, metavar="N", help="GPUs for each task."),
+    click.option(
+        "--resource",
+        multiple=True,
+        callback=_amounts,
+        metavar="K=N",
+        help="N of a counted resource for each task, such as a licence.",
+    ),
+    click.option("--priority", type=int, metavar="N", help="Higher goes first.  [default: 0]"),
     click.option("--time-limit", metavar="T", help="Stop a task after this long, such as 15m."),
     click.option(
         "--label",
@@ -60,6 +85,33 @@ step_options = together(
         help="What tasks do on a node that is cut off.  [default: freeze]",
     ),
     click.option("--lost-after", metavar="T", help="How long to wait for a node that is down."),
+    click.option("--retries", type=int, metavar="N", help="Run a failed task up to N more times."),
+    click.option(
+        "--retry-delay",
+        metavar="T",
+        help="The wait before the first retry, which then doubles.  [default: 1s]",
+    ),
+    click.option(
+        "--max-failures", type=int, metavar="N", help="Stop the step when N tasks have failed."
+    ),
+    click.option(
+        "--tolerate", metavar="N|N%", help="The step succeeds with up to this many failed tasks."
+    ),
+    click.option(
+        "--critical/--no-critical",
+        default=None,
+        help="A failure beyond those tolerated stops the whole job.",
+    ),
+    click.option(
+        "--straggler-limit",
+        metavar="Nx",
+        help="Stop a task that has run N times as long as its siblings did, such as 5x.",
+    ),
+    click.option(
+        "--results/--no-results",
+        default=None,
+        help="Whether a task that waits for others gets HOPQ_RESULTS.  [default: it does]",
+    ),
     click.option("--shell", is_flag=True, help="Run the command in the shell."),
 )
 
@@ -70,7 +122,17 @@ job_options = together(
         metavar="RANGE",
         help="A task for each index: 1-200, 0-99:3, 1,5,9-12; %8 runs 8 at a time.",
     ),
+    click.option(
+        "--each-line",
+        metavar="FILE",
+        type=click.Path(readable=False),
+        help="A task for each line of this file, which it gets as HOPQ_ITEM; - is stdin.",
+    ),
     step_options,
+    _after("--after", "Start when these jobs have succeeded."),
+    _after("--after-any", "Start when these jobs have ended, however."),
+    _after("--after-failure", "Start when these jobs have ended, if any of them failed."),
+    _after("--after-each", "Start each task when theirs with the same index has finished."),
     click.option(
         "--node-setup",
         metavar="CMD",

@@ -26,11 +26,10 @@ def submit(words: tuple[str, ...], shell: bool, as_json: bool, **options: Any) -
     HOPQ_INDEX, HOPQ_ATTEMPT, HOPQ_NODE and HOPQ_CPUS. No shell is involved, unless --shell.
     """
     from hopq.cli import show
-    from hopq.options import checked_job
+    from hopq.workflow import checked_job
 
-    program = command_from(words, shell)
-    checked_job(program, options)
-    job = connect().submit(program, **options)
+    spec = checked_job(command_from(words, shell), options)
+    job = connect().submit(spec)
     for warning in job.warnings:
         show.tell(f"hopq: warning: {warning}")
     if job.repeated:
@@ -48,10 +47,9 @@ def run(ctx: click.Context, /, words: tuple[str, ...], shell: bool, **options: A
     temporary one.
     """
     from hopq.cli.attached import Attached, interrupt_on_termination
-    from hopq.options import checked_job
+    from hopq.workflow import checked_job
 
-    program = command_from(words, shell)
-    checked_job(program, options)
+    spec = checked_job(command_from(words, shell), options)
     interrupt_on_termination()
     temporary = False
     try:
@@ -60,7 +58,7 @@ def run(ctx: click.Context, /, words: tuple[str, ...], shell: bool, **options: A
         from hopq.local.temporary import temporary_cluster
 
         client, temporary = ctx.with_resource(temporary_cluster(options["cpus"])), True
-    return Attached(client, temporary).run(program, options)
+    return Attached(client, temporary).run(spec)
 
 
 COMMANDS = [submit, run]

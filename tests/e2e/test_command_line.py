@@ -52,7 +52,7 @@ def test_the_choices_in_the_help_are_the_real_ones():
 @pytest.mark.parametrize(
     ("words", "error"),
     [
-        (["submit", "--arary", "1-3", "true"], "Did you mean '?--array"),
+        (["submit", "--arary", "1-3", "true"], "Did you mean .*--array"),
         (["submit", "--array", "3-1", "true"], "--array: '3-1' runs backwards"),
         (["submit", "--time-limit", "soon", "true"], "--time-limit: 'soon' is not a duration"),
         (["submit", "--memory", "512", "true"], "--memory: .*give a unit"),

@@ -1,0 +1,58 @@
+"""Reads a text file in whichever encoding, and with whichever line ends, it was saved."""
+
+import codecs
+import os
+import re
+import sys
+
+from broker.protocol.units import format_size
+from hopq.errors import InvalidInput
+
+STDIN = "-"
+
+_BY_MARK = (
+    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def called(path: str | os.PathLike[str]) -> str:
+    return "stdin" if path == STDIN else os.fspath(path)
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
+    """The string "-" is stdin."""
+    if path == "":
+        raise InvalidInput("the file's name is empty")
+    try:
+        if path == STDIN:
+            data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
+        else:
+            with open(path, "rb") as file:
+                data = file.read(limit + 1)
+    except OSError as error:
+        raise InvalidInput(f"cannot read {called(path)}: {error.strerror}") from error
+    if len(data) > limit:
+        raise InvalidInput(f"{called(path)} is larger than the limit of {format_size(limit)}")
+    return data
+
+
+def decode(data: bytes, name: str, *, keep_bytes: bool = False) -> str:
+    """Every line ends in a line feed. `keep_bytes` lets through what is not UTF-8."""
+    encoding = next((name for mark, name in _BY_MARK if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:  # UTF-16 with no mark
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    lenient = keep_bytes and encoding == "utf-8"
+    try:
+        text = data.decode(encoding, "surrogateescape" if lenient else "strict")
+    except UnicodeDecodeError as error:
+        line = _plain_line_ends(data[: error.start].decode(encoding, "replace")).count("\n") + 1
+        wrong = "this is not UTF-8" if encoding == "utf-8" else f"its {encoding.upper()} is damaged"
+        raise InvalidInput(f"{name}, line {line}: {wrong}; save the file as UTF-8") from None
+    return _plain_line_ends(text).removeprefix("\ufeff").removesuffix("\x1a")
+
+
+def _plain_line_ends(text: str) -> str:
+    return re.sub("\r{1,2}\n|\r", "\n", text)

@@ -1,0 +1,213 @@
+"""Builds a job's spec from a command or from steps, and says which option of which is wrong."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Unpack
+
+from pydantic import ValidationError
+
+from broker.protocol import codec, limits
+from broker.protocol import requests as rq
+from broker.protocol.base import first_problem, quote
+from broker.protocol.graph import BadGraph, Join
+from broker.protocol.specs import JobSpec, StepSpec
+from broker.protocol.text import from_wire
+from broker.protocol.units import format_size
+from hopq import options
+from hopq.errors import InvalidInput
+from hopq.options import OS_NAME, CommandLine, JobOptions, SubmitOptions, TaskOptions
+
+Fields = dict[str, Any]
+
+TABLES = ("env", "label", "resource")  # merged name by name, where other options are replaced
+JOINS = tuple(join.value for join in Join)
+
+
+class GraphOptions(TaskOptions, total=False):
+    after: "Step | str | Iterable[Step | str] | None"
+    after_any: "Step | str | Iterable[Step | str] | None"
+    after_failure: "Step | str | Iterable[Step | str] | None"
+    after_each: "Step | str | Iterable[Step | str] | None"
+    always: bool | None
+
+
+class Step:
+    """One command of a workflow. `after` and its kin take other steps, or their names."""
+
+    def __init__(self, name: str, command: CommandLine, **chosen: Unpack[GraphOptions]) -> None:
+        options.refuse_unknown(chosen, GraphOptions.__annotations__)
+        self.name = name
+        self.command = command
+        self.options: Fields = {
+            key: list(value) if isinstance(value, Iterator) else value
+            for key, value in chosen.items()
+        }
+
+    def __repr__(self) -> str:
+        return f"Step({self.name!r}, {self.command!r})"
+
+    def _fields(self) -> Fields:
+        joins = {join: _step_names(self.options[join]) for join in self.options.keys() & JOINS}
+        return {"name": self.name, "command": self.command, **self.options, **joins}
+
+
+Work = CommandLine | Sequence[Step] | JobSpec
+
+
+class BadStep(InvalidInput):
+    """`step` is its place among the job's steps, from 0."""
+
+    def __init__(self, reason: str, option: str | None, step: int, name: object) -> None:
+        super().__init__(reason, option)
+        self.step = step
+        self.called = f"step {quote(name) if name and isinstance(name, str) else step + 1}"
+
+    def __str__(self) -> str:
+        return f"{self.called}: {super().__str__()}"
+
+
+def checked_job(work: Work, chosen: Mapping[str, Any]) -> JobSpec:
+    """The job that these options describe, or InvalidInput. It needs no cluster."""
+    options.refuse_unknown(chosen, SubmitOptions.__annotations__)
+    if isinstance(work, JobSpec):
+        assert not chosen, "a job that is built already takes no options"
+        return work
+    if isinstance(work, Step):
+        work = [work]
+    if isinstance(work, list | tuple) and any(isinstance(each, Step) for each in work):
+        if not all(isinstance(each, Step) for each in work):
+            raise InvalidInput("give either the words of one command, or steps", "command")
+        return build([step._fields() for step in work], chosen)
+    try:
+        return build([{"command": work}], chosen)
+    except BadStep as error:
+        raise InvalidInput(error.reason, error.option) from None
+
+
+def build(steps: Sequence[Fields], top: Mapping[str, Any]) -> JobSpec:
+    """`top` has the job's options, and defaults for its steps. Raises BadStep for a step's own."""
+    if len(steps) > limits.STEPS:
+        raise InvalidInput(f"a job may have at most {limits.STEPS:,} steps, not {len(steps):,}")
+    top = {key: value for key, value in top.items() if value is not None}
+    job = options.wire_fields(_part(top, JobOptions.__annotations__), native=True)
+    shared = {key: value for key, value in top.items() if key not in JobOptions.__annotations__}
+    natives = [_system(step.get("label"), shared.get("label")) == OS_NAME for step in steps]
+    defaults = _defaults(shared, set(natives))
+    # This machine's environment would mean nothing on another operating system.
+    if all(natives):
+        job["env"] = options.submitters_environment()
+        if len(steps) > 1:  # once, and not with each step
+            job["env"] |= defaults[True].pop("env", {})
+    elif any(natives):
+        defaults[True]["env"] = options.submitters_environment() | defaults[True].get("env", {})
+    if any(natives):
+        job["umask"] = options.umask()
+    job["steps"] = []
+    for place, (step, native) in enumerate(zip(steps, natives, strict=True)):
+        try:
+            job["steps"].append(_step(merged(defaults[native], options.wire_fields(step, native))))
+        except InvalidInput as error:
+            raise BadStep(error.reason, error.option, place, step.get("name")) from None
+    return _whole(job)
+
+
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Fields:
+    fields = {**under, **over}
+    for key in TABLES:
+        if isinstance(under.get(key), Mapping) and isinstance(over.get(key), Mapping):
+            fields[key] = {**under[key], **over[key]}
+    return fields
+
+
+def doubts(job: JobSpec) -> Iterator[str]:
+    """Warnings that only the submitter's machine can give."""
+    for step in job.steps:
+        odd = next((item for item in step.items or () if "\0" in item), None)
+        if odd and not os.path.lexists(os.path.join(from_wire(step.cwd or ""), from_wire(odd))):
+            assert step.items
+            yield (
+                f"item {step.items.index(odd) + 1} is not UTF-8 and names no file here, so it is "
+                "passed on byte for byte; if it is text, save the list as UTF-8"
+            )
+            return
+
+
+def _defaults(shared: Fields, systems: set[bool]) -> dict[bool, Fields]:
+    """For steps that run on this operating system (True), and for those that do not."""
+    # The list may be stdin, which can be read only once.
+    listed = options.wire_fields(_part(shared, ["each_line"]), native=True)
+    rest = {key: value for key, value in shared.items() if key != "each_line"}
+    found = {}
+    for native in systems:
+        chosen = merged({"label": {"os": OS_NAME}}, rest)
+        if native:
+            chosen["cwd"] = rest.get("cwd") or os.curdir
+        found[native] = options.wire_fields(chosen, native) | listed
+        _valid(rq.Changes, found[native])
+    return found
+
+
+def _step(fields: Fields) -> StepSpec:
+    if "command" not in fields:
+        raise InvalidInput("it needs a command", "command")
+    items = fields["items"] = fields.pop("each_line", None)
+    if isinstance(array := fields.get("array"), str) and array.lstrip().startswith("%"):
+        if items is None:
+            raise InvalidInput(
+                f"a throttle alone needs a list of items; give indices too, as in 1-200{array[:9]}",
+                "array",
+            )
+        fields["array"] = f"1-{max(len(items), 1)}{array.strip()}"
+    step: StepSpec = _valid(StepSpec, fields)
+    if step.warn_signal and step.time_limit and step.warn_signal.before >= step.time_limit:
+        raise InvalidInput("its time must be less than the time limit", "warn_signal")
+    return step
+
+
+def _valid(kind: type[StepSpec | rq.Changes], fields: Fields) -> Any:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        place, reason = first_problem(error)
+        key = str(place[0]) if place else "array"  # the one check across fields: against the items
+        raise InvalidInput(reason, "each_line" if key == "items" else key) from None
+
+
+def _whole(fields: Fields) -> JobSpec:
+    try:
+        job = JobSpec.model_validate(fields)
+    except ValidationError as error:
+        place, reason = first_problem(error)
+        cause = error.errors()[0].get("ctx", {}).get("error")
+        if isinstance(cause, BadGraph):
+            name = fields["steps"][cause.step].name
+            reason = reason.replace(f"the step '{name}' ", "it ", 1)
+            raise BadStep(reason, str(cause.key), cause.step, name) from None
+        raise InvalidInput(reason, str(place[0]) if place else None) from None
+    request = rq.Submit.model_construct(id="", job=job)
+    size = len(codec.encode(request)) + 1_000  # with the id and the address that it will get
+    if size > limits.JOB_BYTES and (too_large := rq.oversize(request)):
+        raise InvalidInput(too_large)
+    if size > limits.MESSAGE_BYTES:
+        raise InvalidInput(
+            f"the job takes {format_size(size)} to send, and the limit is "
+            f"{format_size(limits.MESSAGE_BYTES)}; split it into several jobs"
+        )
+    return job
+
+
+def _part(fields: Mapping[str, Any], keys: Iterable[str]) -> Fields:
+    return {key: fields[key] for key in keys if key in fields}
+
+
+def _system(*labels: object) -> object:
+    tables = (each for each in labels if isinstance(each, Mapping))
+    return next((table["os"] for table in tables if "os" in table), OS_NAME)
+
+
+def _step_names(value: Any) -> Any:
+    if isinstance(value, Step):
+        return value.name
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return value
+    return [each.name if isinstance(each, Step) else each for each in value]
