@@ -1,6 +1,6 @@
 """The worker actor: decides what starts, stops and is reported on one node. It does no I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import CLEANUP_STEP, JobId
@@ -19,6 +19,8 @@ from broker.protocol.node_messages import (
     StopAttempts,
     StopOrder,
 )
+from broker.protocol.upstream import ResultsPage
+from node_worker import fetching, pressure
 from node_worker.holdings import Holdings
 from node_worker.lease import Lease
 from node_worker.messages import (
@@ -33,6 +35,7 @@ from node_worker.messages import (
     Held,
     Join,
     LimitRun,
+    Measured,
     Phase,
     Quit,
     RebootFailed,
@@ -57,12 +60,16 @@ class WorkerActor:
         pid: int,
         joined: Join | None,
         recovered: Iterable[Held],
+        gpus: Sequence[str] | None = None,
     ) -> None:
+        """`gpus` names the devices that `offer` counts, unless they are numbered from 0."""
         self._session = session
         self._offer = offer
         self._pid = pid
         self._joined = joined
-        self.holdings = Holdings(offer, recovered)
+        self.holdings = Holdings(offer, gpus or list(map(str, range(offer.gpus))), recovered)
+        running = self.holdings.running.values()
+        self.results = fetching.Fetching(held.results for held in running if held.results)
         self.lease = Lease()
         self._epoch = 0  # no launch is taken until the scheduler has answered this session
         self._seq = 0
@@ -110,6 +117,11 @@ class WorkerActor:
             case Frozen(seq) if seq in holdings.running:
                 holdings.running[seq].frozen = True
                 self._ask()
+            case Measured(seq, memory) if seq in holdings.running:
+                holdings.running[seq].memory_used = memory
+                self._out += pressure.relieve(holdings.running.values(), self._offer.memory)
+            case ResultsPage():
+                self._take_page(message, now)
             case Declined(seq) if seq in holdings.running:
                 holdings.give_back(seq, now)
             case Connected():
@@ -134,13 +146,30 @@ class WorkerActor:
 
     def _tick(self, now: float) -> None:
         self.holdings.give_back_stale(now)
-        reports = self.holdings.take_news(self._joined.cluster if self._joined else "", now)
-        self._out += reports
+        self._out += self.holdings.take_news(self._cluster(), now)
         if now >= self._next_beat:
+            self._tend_results(now)
             self._last_beat, self._next_beat = now, now + self._interval
             self._out.append(self._heartbeat(now))
         if self._refusal and self._refusal.then == "leave" and not self.holdings.running:
             self._out.append(Quit(self._refusal.reason))
+
+    def _cluster(self) -> str:
+        return self._joined.cluster if self._joined else ""
+
+    def _take_page(self, page: ResultsPage, now: float) -> None:
+        name = fetching.results_name(page.job, page.step, page.version)
+        if effects := self.results.take_page(name, page, now):
+            self._out += effects
+            if self.results.is_whole(name):
+                self.holdings.results_arrived(name, now)
+
+    def _tend_results(self, now: float) -> None:
+        if self.results.files:
+            held, overdue = self.holdings.all, self.results.overdue(now)
+            self._stop([s for s in self.holdings.unready if held[s].results in overdue], None, now)
+            in_use = {each.results for each in held.values() if not each.result}
+            self._out += self.results.tend(in_use, now)
 
     def _heartbeat(self, now: float) -> Heartbeat:
         running = self.holdings.running.values()
@@ -157,7 +186,7 @@ class WorkerActor:
             lease=self.lease.length,
             interval=self._interval,
             wants_answer=self._wants_answer or bool(self._faults) or not self.lease.is_valid(now),
-            waiting=tuple(self.holdings.waiting),
+            waiting=tuple(self.holdings.unstarted()),
             running=tuple(self.holdings.running),
             stopping=tuple(held.seq for held in running if held.stopping),
             forced=tuple(held.seq for held in running if held.forced),
@@ -180,19 +209,24 @@ class WorkerActor:
         if launch.epoch != self._epoch:
             return
         cancel, is_cleanup = self._canceled.get(launch.job), launch.step.name == CLEANUP_STEP
+        runs_last = is_cleanup or bool(launch.step.always)
         refused = (
-            (cancel is not None and _reaches(cancel, launch.generation, is_cleanup))
+            (cancel is not None and _reaches(cancel, launch.generation, runs_last))
             or (bool(self._faults) and not is_cleanup)
             or self._refusal is not None
         )
+        results = fetching.name_for(launch)
         for item in launch.attempts:
             if item.seq > self._seq:
                 self._pass_over(item.seq - 1)
                 self._seq = item.seq
                 if refused:
                     self.holdings.give_back(item.seq, now)
-                else:
-                    self.holdings.accept(launch, item, now)
+                    continue
+                if results:
+                    self._out += self.results.need(results, launch, self._cluster(), now)
+                ready = not results or self.results.is_whole(results)
+                self.holdings.accept(launch, item, results, ready, now)
 
     def _ended(self, result: Result, now: float) -> None:
         holdings = self.holdings
@@ -201,7 +235,8 @@ class WorkerActor:
         holdings.ended(result, now)
         if result.node_fault:  # nothing more starts, so that a broken node cannot eat the queue
             self._faults.add(result.seq)
-            self._stop([s for s in holdings.waiting if not holdings.all[s].is_cleanup], None, now)
+            unstarted = holdings.unstarted()
+            self._stop([s for s in unstarted if not holdings.all[s].is_cleanup], None, now)
             self._ask()
 
     def _cancel_job(self, cancel: CancelJob, now: float) -> None:
@@ -211,11 +246,12 @@ class WorkerActor:
         self._canceled[cancel.job] = max(known, cancel, key=_strength)
         if len(self._canceled) > _REMEMBERED:
             del self._canceled[next(iter(self._canceled))]
-        alive = map(self.holdings.all.__getitem__, [*self.holdings.waiting, *self.holdings.running])
+        alive = [*self.holdings.unstarted(), *self.holdings.running]
         seqs = [
             held.seq
-            for held in alive
-            if held.job == cancel.job and _reaches(cancel, held.generation, held.is_cleanup)
+            for held in map(self.holdings.all.__getitem__, alive)
+            if held.job == cancel.job
+            and _reaches(cancel, held.generation, held.is_cleanup or held.always)
         ]
         self._stop(seqs, cancel.order, now)
 
@@ -262,7 +298,7 @@ class WorkerActor:
         holdings = self.holdings
         if answer.epoch != self._epoch:
             # Whatever was accepted in the old epoch may have been given to another node.
-            self._stop(list(holdings.waiting), None, now)
+            self._stop(holdings.unstarted(), None, now)
             if not self._epoch:
                 self._seq = answer.seq
             self._epoch = answer.epoch
@@ -307,9 +343,10 @@ class WorkerActor:
         return True
 
 
-def _reaches(cancel: CancelJob, generation: int, is_cleanup: bool) -> bool:
+def _reaches(cancel: CancelJob, generation: int, runs_last: bool) -> bool:
+    """Clean-ups and `always` steps run after a cancel, unless it is forced."""
     forced = cancel.order is not None and cancel.order.force
-    return generation <= cancel.generation and (forced or not is_cleanup)
+    return generation <= cancel.generation and (forced or not runs_last)
 
 
 def _strength(cancel: CancelJob) -> tuple[int, bool]:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import os
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from broker.protocol.addresses import Address
 from broker.protocol.attempts import Result, Start
 from broker.protocol.node_messages import Heartbeat, Offer, Report, SendOutput, ToWorker
 from broker.protocol.text import printable
+from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery
 from node_worker import health, logs, site_commands
 from node_worker.actor import WorkerActor
@@ -25,6 +26,7 @@ from node_worker.messages import (
     Checked,
     Confirmed,
     Connected,
+    DropResults,
     Effect,
     Forget,
     Frozen,
@@ -35,7 +37,9 @@ from node_worker.messages import (
     RunReboot,
     Tick,
     Warn,
+    WriteResults,
 )
+from node_worker.results_files import ResultsFiles
 from node_worker.settings import WorkerSettings
 from node_worker.spool import Spool
 
@@ -55,7 +59,12 @@ class _Bug(Exception):
 
 
 async def serve(
-    endpoint: Endpoint, name: str, folder: Path, offer: Offer, settings: WorkerSettings
+    endpoint: Endpoint,
+    name: str,
+    folder: Path,
+    offer: Offer,
+    settings: WorkerSettings,
+    gpus: Sequence[str] | None = None,
 ) -> None:
     """Runs until canceled. Its tasks go on without it, and the next worker takes them back.
 
@@ -63,7 +72,7 @@ async def serve(
     """
     for bugs in itertools.count(1):
         try:
-            await _Session(endpoint, name, folder, offer, settings).run()
+            await _Session(endpoint, name, folder, offer, settings, gpus).run()
         except _Bug as bug:
             log.error("starting afresh after bug number %d", bugs, exc_info=bug.__cause__)
             await asyncio.sleep(min(bugs * _FAREWELL, _TIDY_INTERVAL))
@@ -71,7 +80,13 @@ async def serve(
 
 class _Session:
     def __init__(
-        self, endpoint: Endpoint, name: str, folder: Path, offer: Offer, settings: WorkerSettings
+        self,
+        endpoint: Endpoint,
+        name: str,
+        folder: Path,
+        offer: Offer,
+        settings: WorkerSettings,
+        gpus: Sequence[str] | None,
     ) -> None:
         self._transport = open_transport(endpoint, topology.worker(name))
         self._name = name
@@ -79,8 +94,12 @@ class _Session:
             folder, Path(settings.node.log_dir, name) if settings.node.log_dir else None
         )
         self._offer = offer
+        self._gpus = gpus
         self._settings = settings
-        self._pool = KeeperPool(self._spool, name, settings, self._handle, self._background)
+        self._results = ResultsFiles(self._spool.path)
+        self._pool = KeeperPool(
+            self._spool, self._results, name, settings, self._handle, self._background
+        )
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = float("inf")
         self._stopped = False
@@ -88,7 +107,8 @@ class _Session:
     async def run(self) -> None:
         session, joined = self._spool.begin_session(self._name)
         recovered = await self._pool.recover()
-        self._actor = WorkerActor(session, self._offer, os.getpid(), joined, recovered)
+        self._actor = WorkerActor(session, self._offer, os.getpid(), joined, recovered, self._gpus)
+        self._results.keep_only(self._actor.results.files)
         running = len(self._actor.holdings.running)
         log.info("the worker of %s has started, and took back %d running", self._name, running)
         try:
@@ -155,7 +175,7 @@ class _Session:
         match effect:
             case Run():
                 self._pool.run(effect)
-            case Report():
+            case Report() | FetchResults():
                 self._transport.publish(addresses.node(self._name), codec.encode(effect))
             case Heartbeat():
                 self._transport.publish(
@@ -164,6 +184,10 @@ class _Session:
                     ttl=max(effect.lease, _FIRST_HEARTBEAT_TTL),
                     confirmed=partial(self._handle, Confirmed(effect.number)),
                 )
+            case WriteResults():
+                self._results.write(effect)
+            case DropResults(name):
+                self._results.drop(name)
             case Forget(seqs):
                 self._pool.forget(seqs)
             case Join():

@@ -1,13 +1,14 @@
 """The attempts on a node: which wait, which run, and the news of them that is still to be sent."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import CLEANUP_STEP
 from broker.protocol.node_messages import Launch, LaunchItem, Offer, Report
 from node_worker.messages import Held, Phase, Run
+from node_worker.stock import Stock
 
 # A backlog is a bet that a CPU is about to come free. When it does not, another node may have one.
 _MAX_WAIT = 1.0
@@ -22,18 +23,26 @@ class _Waiting(NamedTuple):
 
 
 class Holdings:
-    def __init__(self, offer: Offer, recovered: Iterable[Held]) -> None:
+    def __init__(self, offer: Offer, gpus: Sequence[str], recovered: Iterable[Held]) -> None:
         self.all = {held.seq: held for held in recovered}
         self.running = {seq: h for seq, h in self.all.items() if h.phase is Phase.RUNNING}
         self.waiting: dict[int, _Waiting] = {}
-        self._free_cpus = offer.cpus - sum(held.cpus for held in self.running.values())
-        self._free_memory = offer.memory - sum(held.memory for held in self.running.values())
+        self.unready: dict[int, _Waiting] = {}  # out of the line, until their HOPQ_RESULTS is whole
+        self._has_gpus = bool(gpus)
+        self._stock = Stock(offer, gpus)
+        for held in self.running.values():
+            self._stock.take(held)
         self._started: dict[int, Start] = {}
         self._ended: list[Result] = []
         self._returned: list[int] = []
         self._news_since: float | None = None
 
-    def accept(self, launch: Launch, item: LaunchItem, now: float) -> None:
+    def unstarted(self) -> list[int]:
+        return [*self.waiting, *self.unready]
+
+    def accept(
+        self, launch: Launch, item: LaunchItem, results: str | None, ready: bool, now: float
+    ) -> None:
         step = launch.step
         self.all[item.seq] = Held(
             item.seq,
@@ -44,31 +53,38 @@ class Holdings:
             step.cpus or 0,
             step.memory or 0,
             is_cleanup=step.name == CLEANUP_STEP,
+            always=bool(step.always),
+            resources=step.resource or {},
+            results=results,
             limit_revision=launch.revision,
         )
-        entry = {item.seq: _Waiting(launch, item, now)}
-        if step.cpus:
-            self.waiting |= entry
-        else:  # it takes no room, so it need not wait its turn
-            self.waiting = entry | self.waiting
+        if ready:
+            self._line_up(_Waiting(launch, item, now))
+        else:
+            self.unready[item.seq] = _Waiting(launch, item, now)
+
+    def results_arrived(self, name: str, now: float) -> None:
+        for seq in [seq for seq in self.unready if self.all[seq].results == name]:
+            self._line_up(self.unready.pop(seq)._replace(since=now))
 
     def set_waiting_limit(self, seq: int, time_limit: float) -> None:
-        entry = self.waiting[seq]
+        line = self.waiting if seq in self.waiting else self.unready
+        entry = line[seq]
         item = entry.item.model_copy(update={"time_limit": time_limit})
-        self.waiting[seq] = entry._replace(item=item)
+        line[seq] = entry._replace(item=item)
 
     def start_what_fits(self, lease: float) -> list[Run]:
         """In order of arrival, and never more than the node has."""
         runs = []
         for seq, (launch, item, _) in self.waiting.items():
-            held = self.all[seq]
-            if held.cpus and (
-                held.cpus > self._free_cpus or held.memory > max(self._free_memory, 0)
-            ):
+            held, gpus = self.all[seq], launch.step.gpus or 0
+            if not self._stock.fits(held, gpus):
                 break
-            self._occupy(held, 1)
+            if gpus:
+                held.gpus = self._stock.free_gpus()[:gpus]
+            self._stock.take(held)
             held.phase, self.running[seq] = Phase.RUNNING, held
-            runs.append(Run(launch, item, lease))
+            runs.append(Run(launch, item, lease, held.gpus if self._has_gpus else None))
         for run in runs:
             del self.waiting[run.item.seq]
         return runs
@@ -80,7 +96,7 @@ class Holdings:
 
     def ended(self, result: Result, now: float) -> None:
         if held := self.running.pop(result.seq, None):
-            self._occupy(held, -1)
+            self._stock.put_back(held)
             held.phase, held.result, held.frozen = Phase.ENDED, result, False
             self._started.pop(result.seq, None)
             self._ended.append(result)
@@ -89,8 +105,9 @@ class Holdings:
     def give_back(self, seq: int, now: float) -> None:
         """For one that has not started."""
         self.waiting.pop(seq, None)
+        self.unready.pop(seq, None)
         if held := self.running.pop(seq, None):
-            self._occupy(held, -1)
+            self._stock.put_back(held)
         self.all.pop(seq, None)
         self._returned.append(seq)
         self._note_news(now)
@@ -136,9 +153,11 @@ class Holdings:
         oldest = next(iter(self.waiting.values()), None)
         return oldest.since + _MAX_WAIT if oldest else float("inf")
 
-    def _occupy(self, held: Held, sign: int) -> None:
-        self._free_cpus -= sign * held.cpus
-        self._free_memory -= sign * held.memory
+    def _line_up(self, entry: _Waiting) -> None:
+        if entry.launch.step.cpus:
+            self.waiting[entry.item.seq] = entry
+        else:  # it takes no room, so it need not wait its turn
+            self.waiting = {entry.item.seq: entry} | self.waiting
 
     def _note_news(self, now: float) -> None:
         if self._news_since is None:

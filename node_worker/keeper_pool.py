@@ -13,6 +13,7 @@ from node_worker.keeper import lines, system
 from node_worker.keeper.lines import Line
 from node_worker.keeper_link import KeeperLink
 from node_worker.messages import Declined, Discard, Frozen, Held, KeeperOrder, Phase, Run, StopRun
+from node_worker.results_files import ResultsFiles
 from node_worker.settings import WorkerSettings
 from node_worker.spool import Record, Spool
 
@@ -27,12 +28,14 @@ class KeeperPool:
     def __init__(
         self,
         spool: Spool,
+        results: ResultsFiles,
         node: str,
         settings: WorkerSettings,
         tell: Callable[[object], None],
         background: Callable[[Coroutine[Any, Any, None]], object],
     ) -> None:
         self._spool = spool
+        self._results = results
         self._node = node
         self._settings = settings
         self._tell = tell
@@ -54,7 +57,13 @@ class KeeperPool:
         return [held for group in found for held in group]
 
     def run(self, order: Run) -> None:
-        seq = order.item.seq
+        seq, line = order.item.seq, plans.run(order, self._node)
+        try:
+            if order.launch.results:
+                line["results"] = self._results.for_keeper(order)
+        except OSError as error:
+            self._fail_soon(order, f"HOPQ_RESULTS cannot be written: {error.strerror}")
+            return
         try:
             link = self._idle.pop() if self._idle else self._start()
         except OSError as error:
@@ -64,7 +73,7 @@ class KeeperPool:
         self._hold(link.name, seq, link.runs)
         needed = link.runs - next(iter(self._needed[link.name].values())) + 1
         key = plans.plan_key(order.launch)
-        data = lines.pack(plans.run(order, self._node) | {"needed": needed})
+        data = lines.pack(line | {"needed": needed})
         if link.plan != key:
             if self._last_plan[0] != key:
                 self._last_plan = key, plans.plan(order.launch, self._settings, self._spool.outputs)
@@ -165,7 +174,7 @@ class KeeperPool:
         for seq, line in record.starts.items():
             held = Held(seq, line["facts"]["task"], line["facts"]["attempt"], **line["holding"])
             if hello and hello.get("seq") == seq:
-                link.stop_within = line["stop_within"]
+                link.stop_within, held.gpus = line["stop_within"], line.get("gpus", ())
                 held.phase, held.start = Phase.RUNNING, hello["start"] and Start(**hello["start"])
                 held.frozen, held.stopping, held.forced = (
                     hello["frozen"],

@@ -1,11 +1,13 @@
 """What the worker actor hears from its host, and what it asks of it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import JobId, TaskId
 from broker.protocol.node_messages import Heartbeat, Launch, LaunchItem, Report, StopOrder
+from broker.protocol.upstream import FetchResults, Upstream
 
 
 class Phase(Enum):
@@ -26,6 +28,10 @@ class Held:
     cpus: int
     memory: int
     is_cleanup: bool = False
+    always: bool = False
+    resources: Mapping[str, int] = field(default_factory=dict)
+    gpus: Sequence[str] = ()  # its devices, once it runs
+    results: str | None = None  # the name of its step's HOPQ_RESULTS
     phase: Phase = Phase.WAITING
     start: Start | None = None
     result: Result | None = None
@@ -33,6 +39,7 @@ class Held:
     forced: bool = False
     frozen: bool = False
     limit_revision: int = 0
+    memory_used: int = 0
 
 
 # Inputs, besides the scheduler's messages. Starts and results come as `Start` and `Result`.
@@ -61,6 +68,12 @@ class Frozen:
 
 
 @dataclass(frozen=True, slots=True)
+class Measured:
+    seq: int
+    memory: int
+
+
+@dataclass(frozen=True, slots=True)
 class Declined:
     """Its keeper did not start it, and never will."""
 
@@ -86,6 +99,7 @@ class Run:
     launch: Launch
     item: LaunchItem
     lease: float
+    gpus: Sequence[str] | None = None  # None: the node has none
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +122,14 @@ class Discard:
 
 
 @dataclass(frozen=True, slots=True)
+class Evict:
+    """Kill it, for the node is out of memory."""
+
+    seq: int
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
 class SignalRun:
     seq: int
     signal: str
@@ -117,6 +139,22 @@ class SignalRun:
 class LimitRun:
     seq: int
     time_limit: float
+
+
+@dataclass(frozen=True, slots=True)
+class WriteResults:
+    """Add these entries to a step's HOPQ_RESULTS."""
+
+    name: str
+    owner: str
+    tasks: Sequence[Upstream]
+    first: bool
+    last: bool
+
+
+@dataclass(frozen=True, slots=True)
+class DropResults:
+    name: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,5 +185,8 @@ class Quit:
     reason: str
 
 
-KeeperOrder = Renew | StopRun | Discard | SignalRun | LimitRun
-Effect = Heartbeat | Report | Run | KeeperOrder | Forget | Join | RunReboot | Warn | Quit
+KeeperOrder = Renew | StopRun | Discard | Evict | SignalRun | LimitRun
+Effect = (
+    Heartbeat | Report | FetchResults | Run | KeeperOrder | WriteResults | DropResults | Forget
+    | Join | RunReboot | Warn | Quit
+)  # fmt: skip

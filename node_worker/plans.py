@@ -9,8 +9,18 @@ from broker.protocol.node_messages import Launch
 from broker.protocol.specs import fill_path, varies_by_task
 from broker.protocol.states import StopKind
 from broker.protocol.text import from_wire
+from node_worker import fetching
 from node_worker.keeper.lines import Line
-from node_worker.messages import Discard, KeeperOrder, LimitRun, Renew, Run, SignalRun, StopRun
+from node_worker.messages import (
+    Discard,
+    Evict,
+    KeeperOrder,
+    LimitRun,
+    Renew,
+    Run,
+    SignalRun,
+    StopRun,
+)
 from node_worker.settings import WorkerSettings
 
 # What a task gets from its node when it comes with no environment of its own.
@@ -25,7 +35,8 @@ _REASONS = {StopKind.CANCEL: "canceled", StopKind.FINISH: "finished", StopKind.R
 
 def plan_key(launch: Launch) -> tuple[object, ...]:
     """Launches with equal keys have equal plans, so a keeper is sent one only once."""
-    return launch.job, launch.step.name, launch.generation, launch.revision, launch.step.cpus
+    step, version = launch.step, launch.results and launch.results.version
+    return launch.job, step.name, launch.generation, launch.revision, step.cpus, version
 
 
 def plan(launch: Launch, settings: WorkerSettings, outputs: str) -> Line:
@@ -58,6 +69,9 @@ def plan(launch: Launch, settings: WorkerSettings, outputs: str) -> Line:
             "cpus": step.cpus or 0,
             "memory": step.memory or 0,
             "is_cleanup": step.name == CLEANUP_STEP,
+            "always": bool(step.always),
+            "resources": step.resource or {},
+            "results": fetching.name_for(launch),
         },
     }
     # How long a stop can take if the keeper is well: without the grace, and the grace itself.
@@ -94,6 +108,13 @@ def run(order: Run, node: str) -> Line:
             "HOPQ_CPUS": str(step.cpus or 1),
         },
     }
+    if item.item is not None:
+        line["variables"]["HOPQ_ITEM"] = from_wire(item.item)
+    if order.gpus is not None:
+        line["gpus"] = order.gpus
+        line["variables"]["CUDA_VISIBLE_DEVICES"] = ",".join(order.gpus)
+        # One numbering for all tasks, or two numbers could mean the same device.
+        line["variables"]["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     for name, template in (("stdout", step.output), ("stderr", step.error or step.output)):
         if template:
             path = fill_path(
@@ -132,6 +153,8 @@ def order(effect: KeeperOrder) -> Line:
             }
         case Discard(seq, why):
             return {"op": "discard", "seq": seq, "why": why}
+        case Evict(seq, why):
+            return {"op": "evict", "seq": seq, "why": why}
         case SignalRun(seq, signal):
             return {"op": "signal", "seq": seq, "signal": signal}
         case LimitRun(seq, time_limit):

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import psutil
 
+_MIN_RESERVE = 2**30  # about what a task can take between two looks at it
+_MAX_RESERVE = 8 * 2**30
+
 
 def detect_cpus(root: Path = Path("/")) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -27,6 +30,14 @@ def detect_memory(root: Path = Path("/")) -> int:
             if word.isdigit():
                 memory = min(memory, int(word))
     return memory
+
+
+def memory_for_tasks(reserved: int | None, root: Path = Path("/")) -> int:
+    """What is left when `reserved`, or else a default, is kept back for hopq and the system."""
+    memory = detect_memory(root)
+    if reserved is None:
+        reserved = min(max(memory // 20, _MIN_RESERVE), _MAX_RESERVE, memory // 4)
+    return max(memory - reserved, 0)
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:

@@ -35,6 +35,9 @@ class NodeSettings(Section):
     log_dir: Annotated[str, AfterValidator(_check_absolute)] | None = None
     reserved_memory: Size = 0
     cgroups: bool = True
+    allow_root: bool = False
+    run_as_self: bool = False
+    own_users: tuple[str, ...] = ()  # the broker's accounts that stand for the worker's own
 
 
 class SpoolSettings(Section):

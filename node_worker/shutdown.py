@@ -5,6 +5,7 @@ from pathlib import Path
 
 from node_worker.keeper import system
 from node_worker.keeper_link import KeeperLink
+from node_worker.results_files import ResultsFiles
 from node_worker.spool import Spool
 
 _PATIENCE = 8.0
@@ -14,6 +15,7 @@ async def end_keepers(folder: Path) -> None:
     """Their tasks get a short grace, and are recorded as lost, to run again when a node is up."""
     spool = Spool(folder)
     await asyncio.gather(*(_end(spool, name) for name in spool.keeper_names()))
+    ResultsFiles(spool.path).keep_only(())
 
 
 async def _end(spool: Spool, name: str) -> None:

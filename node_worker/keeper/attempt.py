@@ -1,10 +1,11 @@
 """One attempt's real processes: starts each with the right folder, environment and output."""
 
+import contextlib
 import errno
 import os
 import time
 
-from node_worker.keeper import layout, system
+from node_worker.keeper import layout, results, system
 from node_worker.keeper.custody import LaunchError
 from node_worker.keeper.lines import Line
 from node_worker.keeper.output import Spooled, Tail, UserFile
@@ -27,6 +28,7 @@ class Attempt:
         self._loop = loop
         self._sinks: dict[str, Spooled | UserFile] = {}
         self._script_output = Tail()
+        self._own_results: str | None = None
         self.facts: Line = {key: order[key] for key in ("seq", "task", "attempt")}
         self.facts["started"] = time.time()
         self.alive, self.pids = tree.alive, tree.pids
@@ -61,6 +63,9 @@ class Attempt:
     def finish(self, result: Line) -> Line:
         self._loop.drain_pipes()
         self._loop.close_pipes()
+        if self._own_results:
+            with contextlib.suppress(OSError):
+                os.unlink(self._own_results)
         closed = {id(sink): sink for sink in self._sinks.values()}
         streams = {key: sink.close("cause" in result) for key, sink in closed.items()}
         facts = self.facts | {name: streams[id(sink)] for name, sink in self._sinks.items()}
@@ -78,6 +83,8 @@ class Attempt:
 
     def _spawn_for_user(self, role: str, variables: dict[str, str], pipes: list[int]) -> int:
         plan = self._plan
+        if role == "task" and "results" in self._order:
+            self._provide_results(self._order["results"])
         cwd = plan["cwd"] or os.path.expanduser("~")
         before = os.umask(plan["umask"])
         try:
@@ -98,6 +105,17 @@ class Attempt:
         finally:
             os.umask(before)
             os.chdir(os.path.abspath(os.sep))  # so that it keeps no mount busy
+
+    def _provide_results(self, given: Line) -> None:
+        path = given["shared"]
+        try:
+            if given["own"]:
+                path = self._own_results = results.own_path(path, self._order["seq"])
+                results.combine(given["shared"], given["own"], path)
+        except OSError as error:
+            fault = f"HOPQ_RESULTS cannot be written: {error.strerror}"
+            raise LaunchError(fault, node_at_fault=True) from error
+        self._variables["HOPQ_RESULTS"] = path
 
     def _open_output(self) -> None:
         order, plan = self._order, self._plan

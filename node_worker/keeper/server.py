@@ -166,6 +166,8 @@ class Keeper:
         try:
             # Before the start: an attempt with no record has never run.
             start = {"op": "start", "facts": attempt.facts, "needed": order.get("needed")}
+            if order.get("gpus"):
+                start["gpus"] = order["gpus"]
             self._write(start | {key: self._plan.get(key) for key in ("holding", "stop_within")})
         except OSError as error:
             fault = f"the spool cannot be written: {error.strerror}"

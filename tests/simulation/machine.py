@@ -1,15 +1,16 @@
 """A simulated node: the real worker actor and the real custody, over make-believe processes.
 
 A command is a list of words: seconds to run, exit code, and any of `stubborn` (ignores the stop
-signal) and `missing` (cannot be launched).
+signal) and `missing` (cannot be launched). `Machine.script` may vary it by task and attempt.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from broker.protocol import addresses, codec
 from broker.protocol.attempts import Result, Start
 from broker.protocol.node_messages import Heartbeat, Offer, Report, Session, ToWorker
+from broker.protocol.upstream import FetchResults
 from node_worker import plans
 from node_worker.actor import WorkerActor
 from node_worker.keeper.custody import Custody, LaunchError, Phase
@@ -17,6 +18,7 @@ from node_worker.messages import (
     Checked,
     Confirmed,
     Connected,
+    DropResults,
     Forget,
     Frozen,
     Held,
@@ -24,6 +26,7 @@ from node_worker.messages import (
     KeeperOrder,
     Run,
     Tick,
+    WriteResults,
 )
 from node_worker.messages import Phase as HeldPhase
 from node_worker.settings import WorkerSettings
@@ -44,6 +47,12 @@ class Process:
     ending: tuple[int | None, int | None]
     dead: bool = False
     completed: bool = False
+    started: float = 0
+    memory: int = 0
+    gpus: tuple[str, ...] = ()
+    resources: dict[str, int] = field(default_factory=dict)
+    item: str | None = None
+    results: list | None = None  # what HOPQ_RESULTS holds, as Upstream objects
 
     @property
     def runs(self):
@@ -60,6 +69,7 @@ class Keeper:
             "attempt": item.attempt,
             "started": self.world.now,
         }
+        self.run = run
         self.process = self.result = None
         self._told_start = self._told_frozen = False
         self._due = None
@@ -70,15 +80,19 @@ class Keeper:
     # The Processes of its custody.
 
     def spawn(self, role, variables):
-        seconds, code, *traits = self.plan["command"]
+        item, holding = self.run.item, self.plan["holding"]
+        seconds, code, *traits = self.machine.script(item.task, item.attempt, self.plan["command"])
         if "missing" in traits:
             raise LaunchError("no such program", 127)
         self._stubborn = "stubborn" in traits
         self.process = Process(
-            self.facts["task"], self.facts["attempt"], self.machine.name,
-            self.plan["holding"]["cpus"],
+            item.task, item.attempt, self.machine.name, holding["cpus"],
             float(seconds), self.world.now, (int(code), None),
+            started=self.world.now, memory=holding["memory"], gpus=tuple(self.run.gpus or ()),
+            resources=holding["resources"], item=item.item,
         )  # fmt: skip
+        if name := holding["results"]:
+            self.process.results = [*self.machine.results[name], *(item.upstream or ())]
         self.machine.on_start(self.process)
         return 1
 
@@ -171,6 +185,7 @@ class Keeper:
             held.phase, held.result = HeldPhase.ENDED, self.result
         else:
             held.phase, held.start = HeldPhase.RUNNING, Start(**facts)
+            held.gpus = self.run.gpus or ()
             held.frozen, held.stopping, held.forced = (
                 custody.frozen_at is not None,
                 custody.stopping,
@@ -180,7 +195,15 @@ class Keeper:
 
 
 class Machine:
-    def __init__(self, world, name, cpus=2, on_start=lambda process: None):
+    def __init__(
+        self, world, name, cpus=2, on_start=lambda process: None,
+        *, memory=2**30, gpus=0, resources=None, labels=None, script=None,
+    ):  # fmt: skip
+        self.offer = Offer(
+            cpus=cpus, memory=memory, gpus=gpus, resources=resources or {}, labels=labels or {}
+        )
+        self.script = script or (lambda task, attempt, command: command)
+        self.results = {}
         self.world, self.name, self.cpus, self.on_start = world, name, cpus, on_start
         self.keepers = {}
         self.actor = self._joined = self._tick_at = None
@@ -199,9 +222,8 @@ class Machine:
                 run=str(self.world.now),
             )
             recovered = [keeper.held() for keeper in self.keepers.values()]
-            self.actor = WorkerActor(
-                session, Offer(cpus=self.cpus, memory=2**30), 1, self._joined, recovered
-            )
+            self.actor = WorkerActor(session, self.offer, 1, self._joined, recovered)
+            self.results = {name: self.results[name] for name in self.actor.results.files}
             self._handle(self.actor, Checked(None))
 
     def kill_worker(self):
@@ -245,7 +267,12 @@ class Machine:
                     del self.keepers[seq]
             elif isinstance(effect, Join):
                 self._joined = effect
-            elif isinstance(effect, Report) and self.connected:
+            elif isinstance(effect, WriteResults):
+                before = [] if effect.first else self.results[effect.name]
+                self.results[effect.name] = [*before, *effect.tasks]
+            elif isinstance(effect, DropResults):
+                del self.results[effect.name]
+            elif isinstance(effect, Report | FetchResults) and self.connected:
                 world.send(addresses.node(self.name), codec.encode(effect))
             elif isinstance(effect, Heartbeat) and self.connected:
                 confirmed = partial(self._handle, actor, Confirmed(effect.number))
