@@ -74,6 +74,19 @@ class Client(Querying, Steering):
         reply = self._connection.change(rq.Submit, rq.Submitted, doubt, id=request, job=job)
         return Job(self, reply.job, (*doubts(job), *reply.warnings), reply.repeated)
 
+    def submit_file(self, path: str | os.PathLike[str], **chosen: Unpack[SubmitOptions]) -> "Job":
+        """Submits a job file. The options win over the file's own."""
+        from hopq import job_file
+
+        return self.submit(job_file.load(path, chosen))
+
+    def check_file(
+        self, path: str | os.PathLike[str], **chosen: Unpack[SubmitOptions]
+    ) -> tuple[str, ...]:
+        from hopq import job_file
+
+        return self.check(job_file.load(path, chosen))
+
     def check(self, command: Work, **chosen: Unpack[SubmitOptions]) -> tuple[str, ...]:
         """Raises what `submit` would raise, and returns its warnings. Nothing is submitted."""
         job = checked_job(command, chosen)

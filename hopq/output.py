@@ -1,7 +1,7 @@
 """Fetches a task's output from its node through the broker, a chunk at a time."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 from broker.protocol import limits
 from broker.protocol import requests as rq
@@ -36,7 +36,7 @@ class OutputReader:
         self._note = on_note
         self._on_wait = on_wait
 
-    def read(self, attempt: int | None) -> Iterator[Chunk]:
+    def read(self, attempt: int | None, skip: Mapping[StreamName, int]) -> Iterator[Chunk]:
         """One attempt, or the latest. Following the latest goes on to any that comes after it."""
         wanted, delays, read_any = attempt, backoff(), False
         while True:
@@ -47,7 +47,8 @@ class OutputReader:
                     self._note(
                         f"{found.task} runs again, as attempt {found.attempt} on {found.node}"
                     )
-                yield from self._read_attempt(found, goes_on=self._follow and attempt is None)
+                goes_on = self._follow and attempt is None
+                yield from self._read_attempt(found, {} if read_any else skip, goes_on)
                 if attempt is not None or not self._follow:
                     return
                 wanted, delays, read_any = found.attempt + 1, backoff(), True
@@ -66,11 +67,13 @@ class OutputReader:
             rq.FindOutput, rq.OutputPlace, timeout, of=self._task, attempt=attempt
         )
 
-    def _read_attempt(self, info: AttemptInfo, goes_on: bool) -> Iterator[Chunk]:
+    def _read_attempt(
+        self, info: AttemptInfo, skip: Mapping[StreamName, int], goes_on: bool
+    ) -> Iterator[Chunk]:
         names = list(self._streams)
         if len(names) > 1 and info.stdout.path and info.stdout.path == info.stderr.path:
             names.remove("stderr")
-        offsets: dict[StreamName, int] = dict.fromkeys(names, 0)
+        offsets = {name: skip.get(name, 0) for name in names}
         silences, noted = 0, False
         while not (info.ended and all(_stream(info, n).size == at for n, at in offsets.items())):
             try:

@@ -1,7 +1,7 @@
 """The half of the client that looks and waits, and changes nothing."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from broker.protocol import limits
@@ -64,9 +64,22 @@ class Querying:
         name: str | None = None,
         node: str | None = None,
         key: str | None = None,
+        name_has: str | None = None,
+        before: int | None = None,
+        last: int | None = None,
     ) -> list[JobInfo]:
-        """Those that have not ended, unless `all` or `state` asks for others. Oldest first."""
-        query = {"owner": user, "name": name, "node": node, "key": key}
+        """Those that have not ended, unless `all` or `state` asks for others. Oldest first.
+
+        `last` keeps to the latest few, and `before` to those with a lower id.
+        """
+        query: dict[str, object] = {
+            "owner": user,
+            "name": name,
+            "node": node,
+            "key": key,
+            "name_has": name_has,
+        }
+        query |= {"before": before, "last": last}
         return list(
             targets.list_jobs(self._connection, ended=all, states=targets.states(state), **query)
         )
@@ -187,11 +200,16 @@ class Querying:
         attempt: int | None = None,
         on_note: Callable[[str], None] | None = None,
         on_wait: Callable[[], None] | None = None,
+        offsets: Mapping[StreamName, int] | None = None,
     ) -> Iterator[Chunk]:
-        """As `logs`, for both streams at once. `on_wait` is called while it has yet to start."""
+        """As `logs`, for both streams at once. `on_wait` is called while it has yet to start.
+
+        `offsets` are the bytes to skip in each stream of the first attempt that is read.
+        """
         name = str(targets.selector(task))
         note, wait = on_note or (lambda _: None), on_wait or (lambda: None)
-        return OutputReader(self._connection, name, streams, follow, note, wait).read(attempt)
+        reader = OutputReader(self._connection, name, streams, follow, note, wait)
+        return reader.read(attempt, offsets or {})
 
     def nodes(self) -> list[NodeInfo]:
         nodes = self._connection.ask(rq.ListNodes, rq.NodeList).nodes

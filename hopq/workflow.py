@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from pydantic import ValidationError
 
-from broker.protocol import codec, limits
+from broker.protocol import codec, graph, limits
 from broker.protocol import requests as rq
 from broker.protocol.base import first_problem, quote
 from broker.protocol.graph import BadGraph, Join
@@ -21,6 +21,8 @@ Fields = dict[str, Any]
 
 TABLES = ("env", "label", "resource")  # merged name by name, where other options are replaced
 JOINS = tuple(join.value for join in Join)
+
+_ITEMS_IN_ALL = 5 * limits.ITEMS
 
 
 class GraphOptions(TaskOptions, total=False):
@@ -60,10 +62,14 @@ class BadStep(InvalidInput):
     def __init__(self, reason: str, option: str | None, step: int, name: object) -> None:
         super().__init__(reason, option)
         self.step = step
-        self.called = f"step {quote(name) if name and isinstance(name, str) else step + 1}"
+        self.called = step_called(name, step)
 
     def __str__(self) -> str:
         return f"{self.called}: {super().__str__()}"
+
+
+def step_called(name: object, place: int) -> str:
+    return f"step {quote(name) if name and isinstance(name, str) else place + 1}"
 
 
 def checked_job(work: Work, chosen: Mapping[str, Any]) -> JobSpec:
@@ -102,12 +108,17 @@ def build(steps: Sequence[Fields], top: Mapping[str, Any]) -> JobSpec:
         defaults[True]["env"] = options.submitters_environment() | defaults[True].get("env", {})
     if any(natives):
         job["umask"] = options.umask()
-    job["steps"] = []
+    job["steps"], items = [], 0
     for place, (step, native) in enumerate(zip(steps, natives, strict=True)):
         try:
             job["steps"].append(_step(merged(defaults[native], options.wire_fields(step, native))))
         except InvalidInput as error:
             raise BadStep(error.reason, error.option, place, step.get("name")) from None
+        if (items := items + len(job["steps"][-1].items or ())) > _ITEMS_IN_ALL:
+            raise InvalidInput(
+                f"the steps' lists have more than {_ITEMS_IN_ALL:,} items in all; "
+                "a step with after_each needs no list of its own"
+            )
     return _whole(job)
 
 
@@ -117,6 +128,15 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> Fields:
         if isinstance(under.get(key), Mapping) and isinstance(over.get(key), Mapping):
             fields[key] = {**under[key], **over[key]}
     return fields
+
+
+def count_tasks(job: JobSpec) -> int:
+    steps = {step.name: step for step in job.steps}
+    sizes: dict[str, int] = {}
+    for step in map(steps.__getitem__, graph.in_order(job.steps)):
+        followed = None if step.array else step.after_each
+        sizes[step.name] = sizes[followed[0]] if followed else len(step.indices)
+    return sum(sizes.values())
 
 
 def doubts(job: JobSpec) -> Iterator[str]:

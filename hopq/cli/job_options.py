@@ -116,6 +116,12 @@ step_options = together(
 )
 
 job_options = together(
+    click.option(
+        "--file",
+        metavar="JOB.toml",
+        type=click.Path(readable=False),
+        help="Take the job from this file; - is stdin. Other options win over the file's.",
+    ),
     click.option("--name", help="The job's name.  [default: the program's]"),
     click.option(
         "--array",
@@ -146,9 +152,7 @@ job_options = together(
     click.option("--hook-timeout", metavar="T", help="The time limit of those two commands."),
     click.option("--hold", is_flag=True, default=None, help="Start nothing until `hopq release`."),
     click.option("--key", help="Submitting again with the same key returns the same job."),
-    click.argument(
-        "words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED
-    ),
+    click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED),
 )
 
 

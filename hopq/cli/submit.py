@@ -1,34 +1,44 @@
 """`submit` and `run`."""
 
 import json
-from typing import Any
+import os
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from hopq.cli.command import command, connect, json_option
 from hopq.cli.job_options import command_from, job_options
-from hopq.errors import NoCluster
+from hopq.errors import NoCluster, Unreachable
+
+if TYPE_CHECKING:
+    from broker.protocol.specs import JobSpec
 
 # What follows the program's name is its own, with or without "--".
 _STOP_AT_COMMAND = {"allow_interspersed_args": False}
 
 
 @command(
-    "hopq submit --array 1-200%8 --output 'out/{index}.txt' -- ./simulate --fast",
+    "hopq submit --array 1-200%8 --output 'out/{index}.txt' -- ./simulate --fast\n"
+    "hopq submit --each-line inputs.txt --retries 2 --shell './convert \"$HOPQ_ITEM\"'\n"
+    "hopq submit --file regression.toml --check",
     context_settings=dict(_STOP_AT_COMMAND),
 )
 @job_options
+@click.option("--check", is_flag=True, help="Say what is wrong with the job, and submit nothing.")
 @json_option
-def submit(words: tuple[str, ...], shell: bool, as_json: bool, **options: Any) -> None:
+def submit(check: bool, as_json: bool, **options: Any) -> None:
     """Submit a job, and print its id.
 
     It runs in the current folder with the current environment, plus HOPQ_JOB_ID, HOPQ_TASK_ID,
-    HOPQ_INDEX, HOPQ_ATTEMPT, HOPQ_NODE and HOPQ_CPUS. No shell is involved, unless --shell.
+    HOPQ_INDEX, HOPQ_ITEM, HOPQ_ATTEMPT, HOPQ_NODE and HOPQ_CPUS. No shell is involved, unless
+    --shell.
     """
     from hopq.cli import show
-    from hopq.workflow import checked_job
 
-    spec = checked_job(command_from(words, shell), options)
+    spec = _spec(**options)
+    if check:
+        _check(spec, as_json)
+        return
     job = connect().submit(spec)
     for warning in job.warnings:
         show.tell(f"hopq: warning: {warning}")
@@ -37,28 +47,74 @@ def submit(words: tuple[str, ...], shell: bool, as_json: bool, **options: Any) -
     print(json.dumps({"id": job.id, "repeated": job.repeated}) if as_json else job.id)
 
 
-@command("hopq run --cpus 2 -- make -j2", context_settings=dict(_STOP_AT_COMMAND))
+@command(
+    "hopq run --cpus 2 -- make -j2\nhopq run --file regression.toml",
+    context_settings=dict(_STOP_AT_COMMAND),
+)
 @job_options
 @click.pass_context
-def run(ctx: click.Context, /, words: tuple[str, ...], shell: bool, **options: Any) -> int:
+def run(ctx: click.Context, /, **options: Any) -> int:
     """Run a job, stream its output, and exit with its status.
 
     Ctrl-C cancels it, and a second Ctrl-C forces that. With no cluster set up, it uses a
     temporary one.
     """
     from hopq.cli.attached import Attached, interrupt_on_termination
-    from hopq.workflow import checked_job
 
-    spec = checked_job(command_from(words, shell), options)
+    spec = _spec(**options)
     interrupt_on_termination()
     temporary = False
     try:
         client = connect()
     except NoCluster:
         from hopq.local.temporary import temporary_cluster
+        from node_worker.resources import detect_cpus
 
-        client, temporary = ctx.with_resource(temporary_cluster(options["cpus"])), True
+        cpus = max(detect_cpus(), *(step.cpus or 1 for step in spec.steps))
+        client, temporary = ctx.with_resource(temporary_cluster(cpus)), True
     return Attached(client, temporary).run(spec)
+
+
+def _spec(file: str | None, words: tuple[str, ...], shell: bool, **options: Any) -> "JobSpec":
+    if file is not None:
+        from hopq import job_file
+
+        if words or shell:
+            raise click.UsageError("Give a command or --file, but not both.")
+        return job_file.load(file, options)
+    from hopq.workflow import checked_job
+
+    if not words:
+        raise click.UsageError("Missing argument: give a command after --, or --file JOB.toml.")
+    if words[0].endswith(".toml") and os.path.isfile(words[0]) and len(words) == 1:
+        raise click.UsageError(f"To submit a job file, write --file {words[0]}")
+    return checked_job(command_from(words, shell), options)
+
+
+def _check(spec: "JobSpec", as_json: bool) -> None:
+    from broker.protocol.units import counted
+    from hopq.cli import show
+    from hopq.workflow import count_tasks, doubts
+
+    try:
+        warnings, asked = connect().check(spec), True
+    except NoCluster:
+        warnings, asked = tuple(doubts(spec)), False
+    except Unreachable as error:
+        away = str(error).partition("\n")[0]
+        rest = "The job is well formed; what the scheduler would say of it is not known."
+        raise Unreachable(error.part, f"{away}\n{rest}") from None
+    for warning in warnings:
+        show.tell(f"hopq: warning: {warning}")
+    steps, tasks = len(spec.steps), count_tasks(spec)
+    if not asked:
+        show.tell("hopq: no cluster is set up, so nodes, limits and other jobs were not checked")
+    if as_json:
+        print(json.dumps({"steps": steps, "tasks": tasks, "warnings": warnings, "cluster": asked}))
+    else:
+        show.say(
+            f"valid: {counted(steps, 'step')}, {counted(tasks, 'task')}; nothing was submitted"
+        )
 
 
 COMMANDS = [submit, run]
