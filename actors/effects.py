@@ -13,6 +13,7 @@ from actors.records import (
     NodeRecord,
     Placement,
     Status,
+    StepRecord,
     UsageRecord,
 )
 from broker.protocol.addresses import Address
@@ -64,7 +65,21 @@ class RunReboot:
 @dataclass(frozen=True, slots=True)
 class SaveSpec:
     job: JobId
-    spec: JobSpec  # its `env` is stored the first time, and never again
+    spec: JobSpec  # its `env` and items are stored the first time, and never again
+
+
+@dataclass(frozen=True, slots=True)
+class SaveStep:
+    job: JobId
+    step: str
+    record: StepRecord
+
+
+@dataclass(frozen=True, slots=True)
+class SaveDependent:
+    parent: JobId
+    job: JobId
+    by_index: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +104,7 @@ class SaveReply:
 
 Write = (
     ClusterRecord | JobRecord | NodeRecord | AttemptRecord | EventRecord | UsageRecord
-    | SaveSpec | SaveRuns | SavePlacements | SaveReply
+    | SaveSpec | SaveStep | SaveDependent | SaveRuns | SavePlacements | SaveReply
 )  # fmt: skip
 Effect = Tell | Wake | Publish | Respond | RunReboot | Write
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from actors.records import Attempt
+from actors.records import Attempt, Verdict
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import JobId, Selector
 from broker.protocol.node_messages import StopOrder
@@ -94,6 +94,21 @@ class Act:
     request: JobAction
     selector: Selector
     caller: Caller
+
+
+@dataclass(frozen=True, slots=True)
+class Follow:
+    """This job waits for you: tell it how you fare, now and whenever that changes."""
+
+    job: JobId
+    by_index: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ParentNews:
+    parent: JobId
+    verdict: Verdict
+    finished: list[range]  # stretches of indices; each task is told of once
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,6 +34,21 @@ class Status:
     time_limit: float | None = None  # its own, in place of the step's
     losses: int = 0
     auto_releases: int = 0
+    failures: int = 0
+    launch_failures: int = 0
+    awaits: int = 0  # tasks with its index, upstream through after_each, that have not finished
+    not_before: float | None = None  # the end of a retry's delay, on the scheduler's steady clock
+    since: float | None = None  # when its attempt was reported to have started, on that clock
+    straggling: str | None = None  # why that attempt has been told to stop
+
+
+class Verdict(StrEnum):
+    """How a step or a job has fared, as those that wait for it see it."""
+
+    PENDING = "pending"
+    PASSED = "passed"
+    FAILED = "failed"  # itself, or through something upstream
+    SKIPPED = "skipped"  # it was to run after a failure, and there was none
 
 
 @dataclass(slots=True)
@@ -51,6 +66,9 @@ class StepRecord:
     launched_on: set[str] = field(default_factory=set)
     avoided: set[str] = field(default_factory=set)  # its tasks fail there, and not elsewhere
     barred: dict[str, str] = field(default_factory=dict)  # node: why a launch failed there
+    run_times: list[float] = field(default_factory=list)  # of its latest tasks to finish
+    own_limit: float = 0  # the longest time limit that a task has in place of the step's
+    openings: int = 0  # times that its dependencies have come to be met
 
 
 @dataclass(slots=True)
@@ -68,17 +86,19 @@ class JobRecord:
     hold: Hold | None = None
     stop: Stop | None = None
     except_causes: tuple[Cause, ...] = ()  # of the requeue in `stop`
-    steps: dict[str, StepRecord] = field(default_factory=dict)
+    failing: bool = False  # `stop` came from a critical step's failure
+    counts: dict[State, int] = field(default_factory=dict)
+    parents: dict[JobId, Verdict] = field(default_factory=dict)
     hooks: list[HookRun] = field(default_factory=list)
     setups: dict[str, int] = field(default_factory=dict)  # node: its run in `hooks`
     lost_setups: int = 0
     to_clean: list[str] = field(default_factory=list)  # nodes that are owed a node_cleanup
 
     @property
-    def counts(self) -> dict[State, int]:
-        return {
-            state: sum(step.counts.get(state, 0) for step in self.steps.values()) for state in State
-        }
+    def verdict(self) -> Verdict:
+        if not self.state.ended:
+            return Verdict.PENDING
+        return Verdict.PASSED if self.state is State.FINISHED else Verdict.FAILED
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,10 +4,11 @@
 # Usage: install-packages.sh PYTHON
 set -eu
 
-rabbitmq=rabbitmq-server faketime=libfaketime
+rabbitmq=rabbitmq-server faketime=libfaketime browser=chromium
 "$1" -c 'from hopq.local.rabbitmq import find_server; exit(not find_server())' && rabbitmq=
 [ -z "$(find /usr/lib /usr/lib64 -maxdepth 3 -name libfaketimeMT.so.1 2>/dev/null)" ] || faketime=
-[ -n "$rabbitmq$faketime" ] || exit 0
+! command -v chromium >/dev/null || browser=
+[ -n "$rabbitmq$faketime$browser" ] || exit 0
 
 as_root=
 [ "$(id -u)" = 0 ] || as_root="sudo -n"
@@ -20,10 +21,10 @@ if $as_root true 2>/dev/null && command -v apt-get >/dev/null; then
     fi
     $as_root apt-get update -qq
     $as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends $rabbitmq $faketime >/dev/null
+        apt-get install -y -qq --no-install-recommends $rabbitmq $faketime $browser >/dev/null
 elif $as_root true 2>/dev/null && command -v dnf >/dev/null; then
-    $as_root dnf install -y -q $rabbitmq $faketime
+    $as_root dnf install -y -q $rabbitmq $faketime $browser
 else
-    echo "Install these packages for the tests: $rabbitmq $faketime" >&2
+    echo "Install these packages for the tests: $rabbitmq $faketime $browser" >&2
     [ -z "$rabbitmq" ]
 fi

@@ -4,15 +4,17 @@ It has no event loop and reads no clock, so the daemon and the simulation run th
 """
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
 
-from actors.effects import Publish, Respond, RunReboot, SaveReply, Tell, Wake, Write
+from actors.effects import Effect, Publish, Respond, RunReboot, SaveReply, Tell, Wake, Write
 from actors.host.event_log import log_events
 from actors.host.inbox import Letter, Rejected, open_letter
+from actors.host.launches import Launches
 from actors.host.queries import Queries
 from actors.host.system import ActorSystem, Crash
+from actors.host.vetting import vet
 from actors.journal.interface import Journal, JournalUnusable, NotStored
 from actors.liveness import Watch
 from actors.messages import Asked, Caller, Due, Flush, Now
@@ -90,7 +92,7 @@ class SchedulerHost:
         self._run_reboot = run_reboot
         self.system = ActorSystem(journal, settings, reboot, now)
         self.watch = Watch(settings.liveness)
-        self._environment = lru_cache(maxsize=32)(journal.environment)
+        self._launches = Launches(journal)
         self._waiting: list[tuple[Letter, float]] = []
         self._next_probe = self._next_purge = self._paused_until = 0.0
         self.dead_letters = 0
@@ -113,9 +115,7 @@ class SchedulerHost:
                 inputs += self._silences(message, now)
             elif isinstance(message, Heartbeat | Report):
                 inputs.append(_Input(addresses.node(letter.node), message, letter))
-            elif isinstance(message, FetchResults):
-                continue
-            elif isinstance(message, Query) or letter.key in keys:
+            elif isinstance(message, Query | FetchResults) or letter.key in keys:
                 afterwards.append(letter)
             elif not self._answer_repeat(letter):
                 keys.add(letter.key)
@@ -127,7 +127,9 @@ class SchedulerHost:
                 inputs.append(_Input(to, Asked(message, self._caller(letter)), letter))
         self._run(inputs, now)
         for letter in afterwards:
-            if not isinstance(letter.message, Query):
+            if isinstance(letter.message, FetchResults):
+                self._send_results(letter.node, letter.message)
+            elif not isinstance(letter.message, Query):
                 self._answer_repeat(letter)
             elif isinstance(letter.message, GetProgress):
                 self._waiting.append((letter, now.steady + letter.message.wait))
@@ -231,7 +233,7 @@ class SchedulerHost:
         plan, system = _Plan(), self.system
         steps = []
         for each in inputs:
-            steps.append((each.letter, system.deliver(each.to, each.message, now)))
+            steps.append((each.letter, self._deliver(each, now)))
             if isinstance(each.message, Heartbeat):  # its answer must be ahead of new launches
                 steps.append((None, system.deliver(each.to, Flush(), now)))
         if place:
@@ -252,6 +254,14 @@ class SchedulerHost:
                 elif not isinstance(effect, Tell | Wake):
                     plan.writes.append(effect)
         return plan
+
+    def _deliver(self, each: _Input, now: Now) -> list[Effect]:
+        if isinstance(asked := each.message, Asked):
+            try:
+                vet(asked.request, asked.caller, self._journal, self._settings)
+            except Refuse as refusal:
+                return [Respond(refusal.reply(asked.request.id))]
+        return self.system.deliver(each.to, each.message, now)
 
     def _give_up(self, failed: _Input, failure: Exception) -> None:
         log.error("%s", failure, exc_info=_traceback(failure))
@@ -331,10 +341,21 @@ class SchedulerHost:
         if isinstance(letter.message, Request) and letter.reply_to:
             self._publish(letter.reply_to, Refused(id=letter.message.id, code=code, reason=reason))
 
+    def _send_results(self, name: str, fetch: FetchResults) -> None:
+        """Only to a node that has an attempt of that step."""
+        node, wanted = self.system.node(name), (fetch.job, fetch.step)
+        if fetch.cluster == self.system.scheduler.record.id and node:
+            with _surviving_bugs(f"the results for job {fetch.job}"):
+                if any(each.attempt[:2] == wanted for each in node.live()):
+                    self._publish(addresses.worker(name), self._launches.page(fetch))
+
     def _publish(self, to: Address, message: Message) -> None:
-        if isinstance(message, Launch):
-            message = message.model_copy(update={"env": self._environment(message.job)})
-        self._outlet.publish(to, codec.encode(message))
+        if not isinstance(message, Launch):
+            self._outlet.publish(to, codec.encode(message))
+            return
+        with _surviving_bugs(f"a launch of job {message.job}"):
+            for part in self._launches.complete(message):
+                self._outlet.publish(to, codec.encode(part))
 
     def _dead_letter(self, delivery: Delivery, reason: str) -> None:
         self.dead_letters += 1
@@ -345,3 +366,14 @@ class SchedulerHost:
 
 def _traceback(failure: Exception) -> Exception | None:
     return None if isinstance(failure, NotStored) else failure
+
+
+@contextmanager
+def _surviving_bugs(what: str) -> Iterator[None]:
+    """For a message that may be lost, since it is asked for or placed again."""
+    try:
+        yield
+    except JournalUnusable:
+        raise
+    except Exception:
+        log.exception("%s tripped a bug", what)

@@ -1,28 +1,29 @@
 """Answers questions about jobs, nodes, history and output, from what has been committed."""
 
 from actors.effects import Publish
+from actors.host.job_views import JobViews
+from actors.host.stored_tasks import result_of
 from actors.host.system import ActorSystem
 from actors.host.task_views import TaskViews
+from actors.host.vetting import find_job, vet
 from actors.job.selecting import select
 from actors.journal.interface import Journal, StoredEvent
 from actors.messages import Caller, Now
 from actors.node.info import node_info
 from actors.records import AttemptRecord, EventRecord, JobRecord
+from actors.scheduler.admission import complete
 from broker.protocol import addresses, limits
 from broker.protocol import requests as rq
 from broker.protocol.addresses import Address
 from broker.protocol.attempts import Result, Stream
-from broker.protocol.ids import HOOK_STEPS, JobId, Selector, task_id
+from broker.protocol.ids import HOOK_STEPS, JobId, Selector
 from broker.protocol.node_messages import OutputPart, RunExec, SendOutput
 from broker.protocol.requests import Refuse
-from broker.protocol.states import NodeState, State
+from broker.protocol.states import NodeState
 from broker.protocol.views import (
     AttemptInfo,
     Event,
-    HookInfo,
-    JobDetails,
-    JobInfo,
-    Progress,
+    Stretch,
     when,
 )
 
@@ -34,24 +35,33 @@ class Queries:
         self._journal = journal
         self._system = system
         self._tasks = TaskViews(journal, system, now)
+        self._jobs = JobViews(journal, system, now)
         self._now = now
 
     def answer(self, query: rq.Query, caller: Caller, client: Address) -> Publish:
         reply: rq.Reply
         match query:
             case rq.ListJobs():
-                records = self._journal.jobs(query, _JOBS_PER_PAGE)
-                after = records[-1].id if len(records) == _JOBS_PER_PAGE else None
-                reply = rq.JobPage(
-                    id=query.id, jobs=tuple(map(self._job_info, records)), next=after
-                )
+                records = self._journal.jobs(query, query.last or _JOBS_PER_PAGE)
+                more = len(records) == _JOBS_PER_PAGE and not query.last
+                jobs = tuple(map(self._jobs.info, records))
+                reply = rq.JobPage(id=query.id, jobs=jobs, next=records[-1].id if more else None)
             case rq.GetJob():
-                reply = rq.JobReply(id=query.id, job=self._job_details(query.job, caller))
+                job = self._job(query.job)
+                reply = self._jobs.details(job, query, _may_read(job, caller))
+            case rq.CheckJob():
+                reply = self._check(query, caller)
+            case rq.ListRanges():
+                self._job(query.of.job)
+                reply = self._tasks.ranges(query)
+            case rq.GetTimeline():
+                reply = self._timeline(query)
             case rq.ListTasks():
                 job = self._job(query.of.job)
                 reply = self._tasks.page(job, query, _may_read(job, caller))
             case rq.GetProgress():
-                reply = rq.ProgressReply(id=query.id, progress=self._progress(query.of))
+                progress = self._jobs.progress(self._job(query.of.job), query.of)
+                reply = rq.ProgressReply(id=query.id, progress=progress)
             case rq.ListNodes():
                 reply = self._nodes(query)
             case rq.GetShares():
@@ -70,66 +80,33 @@ class Queries:
         return Publish(client, reply)
 
     def _job(self, job: JobId) -> JobRecord:
-        if record := self._journal.job(job):
-            return record
-        if 0 < job <= self._system.scheduler.record.last_job:
-            raise Refuse("not_found", f"job {job} ended long ago, and its history has been purged")
-        raise Refuse("not_found", f"there is no job {job}")
+        return find_job(self._journal, job)
 
-    def _job_info(self, job: JobRecord) -> JobInfo:
-        waiting, hold = self._tasks.of_job(job)
-        return JobInfo(
-            id=job.id,
-            name=job.name,
-            owner=job.owner,
-            state=job.state,
-            counts=job.counts,
-            waiting=waiting,
-            hold=hold,
-            stop=job.stop,
-            key=job.key,
-            submitted=when(job.submitted),
-            started=when(job.started) if job.started else None,
-            ended=when(job.ended) if job.ended else None,
+    def _check(self, query: rq.CheckJob, caller: Caller) -> rq.Checked:
+        settings = self._system.settings
+        vet(query, caller, self._journal, settings)
+        spec = complete(query.job, settings)
+        return rq.Checked(
+            id=query.id, warnings=self._system.scheduler.warnings(spec, caller, self._now)
         )
 
-    def _job_details(self, job_id: JobId, caller: Caller) -> JobDetails:
-        job = self._job(job_id)
-        hooks = tuple(
-            HookInfo(
-                id=task_id(job.id, run.step, run.index),
-                hook=run.step,
-                node=run.node,
-                state=run.state,
-                message=run.message,
+    def _timeline(self, query: rq.GetTimeline) -> rq.Timeline:
+        records = self._journal.attempts_since(query.since, query.limit + 1)
+        stretches = (
+            Stretch(
+                task=record.attempt.task,
+                attempt=record.attempt.number,
+                node=record.node,
+                started=when(record.facts.started),
+                ended=when(result.ended) if result else None,
+                cause=result.cause if result else None,
             )
-            for run in job.hooks
+            for record in records[: query.limit]
+            for result in [result_of(record)]
         )
-        details = JobDetails(**dict(self._job_info(job)), steps=(), hooks=hooks)
-        if not _may_read(job, caller):
-            return details
-        spec = self._journal.spec(job.id)
-        asked = {name: getattr(spec, name) for name in ("steps", "node_setup", "node_cleanup")}
-        return details.model_copy(update=asked)
-
-    def _progress(self, selector: Selector) -> Progress:
-        job = self._job_info(record := self._job(selector.job))
-        if selector.is_job:
-            return Progress(
-                id=str(selector), state=job.state, counts=job.counts, done=job.state.ended, job=job
-            )
-        counts = self._tasks.count(record, selector)
-        by_weight = [
-            State.RUNNING,
-            State.STOPPING,
-            State.QUEUED,
-            State.HELD,
-            State.FAILED,
-            State.CANCELED,
-        ]
-        state = next((state for state in by_weight if counts[state]), State.FINISHED)
-        done = state.ended or job.state.ended
-        return Progress(id=str(selector), state=state, counts=counts, done=done, job=job)
+        return rq.Timeline(
+            id=query.id, attempts=tuple(stretches), complete=len(records) <= query.limit
+        )
 
     def _nodes(self, query: rq.ListNodes) -> rq.NodeList:
         if query.node is None:
@@ -159,8 +136,8 @@ class Queries:
         else:
             self._job(selector.job)
             if selector.step not in HOOK_STEPS:
-                select(self._journal.spec(selector.job), selector)
-            stored = self._journal.job_events(selector.job, query.after, limit)
+                select(self._journal.step_specs(selector.job), selector)
+            stored = self._journal.job_events(selector, query.after, limit)
         events, size = [], 0
         after = stored[-1].seq if len(stored) == limit and not query.last else None
         for each in stored:
@@ -184,7 +161,7 @@ class Queries:
                 raise Refuse("not_found", f"{selector} is not one run; see `hopq show {job.id}`")
             step, index, more = runs[0].step, runs[0].index, runs[0].state == "running"
         else:
-            chosen = select(self._journal.spec(job.id), selector)
+            chosen = select(self._journal.step_specs(job.id), selector)
             spec, spans = chosen[0]
             step, index = spec.name, spec.indices.at(spans[0].start)
             if len(chosen) > 1 or sum(map(len, spans)) > 1:
@@ -228,6 +205,7 @@ class Queries:
             job=record.attempt.job,
             task=record.attempt.task,
             attempt=query.attempt,
+            owner=self._job(record.attempt.job).owner,
             parts=parts,
             wait=query.wait,
         )

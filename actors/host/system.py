@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from actors.effects import Actor, Effect, Tell, Wake
 from actors.host.alarms import Alarms
 from actors.job.actor import JobActor
-from actors.job.state import Job
+from actors.job.state import Job, StoredJob
 from actors.journal.interface import Journal, JournalUnusable
 from actors.market import Demand
 from actors.messages import Announce, Flush, Now, Place, Withdraw
@@ -19,6 +19,7 @@ from broker.protocol.addresses import Address
 from broker.protocol.ids import JobId
 
 _BENCH_SECONDS = 10
+_LOOKED_AT = 8
 
 
 class Crash(Exception):
@@ -35,13 +36,14 @@ class ActorSystem:
         self, journal: Journal, settings: SchedulerSettings, reboot: RebootPlan, now: Now
     ) -> None:
         self._journal = journal
-        self._settings = settings
+        self.settings = settings
         self._reboot = reboot
         self.scheduler = SchedulerActor(journal.cluster(), settings, journal.usage())
         self.alarms = Alarms()
         self._jobs: dict[Address, JobActor] = {}
         self._nodes: dict[Address, NodeActor] = {}
         self._touched: dict[Address, None] = {}  # since the last commit, in order
+        self._looked_at: dict[Address, JobActor] = {}
         self._benched: dict[Address, float] = {}
         everyone = [
             *map(addresses.node, journal.node_names()),
@@ -58,6 +60,16 @@ class ActorSystem:
 
     def live_job(self, job: JobId) -> JobActor | None:
         return self._jobs.get(addresses.job(job))
+
+    def look_at(self, job: JobId) -> Job | None:
+        """Any job, for reading between commits. One that has ended is loaded for the purpose."""
+        address = addresses.job(job)
+        actor = self._jobs.get(address) or self._looked_at.get(address)
+        if actor is None:
+            actor = self._looked_at[address] = self._load_job(job)
+            if len(self._looked_at) > _LOOKED_AT:
+                del self._looked_at[next(iter(self._looked_at))]
+        return actor.job
 
     def deliver(self, address: Address, message: object, now: Now) -> list[Effect]:
         """Handles a message and all that it sets off. Returns the effects that leave the actors."""
@@ -97,6 +109,7 @@ class ActorSystem:
 
     def committed(self) -> None:
         for address in self._touched:
+            self._looked_at.pop(address, None)
             for actors in (self._jobs, self._nodes):
                 if address in actors and actors[address].idle:
                     del actors[address]
@@ -110,7 +123,7 @@ class ActorSystem:
             self._nodes.pop(address, None)
         if crashed == addresses.SCHEDULER:
             self.scheduler = SchedulerActor(
-                self._journal.cluster(), self._settings, self._journal.usage()
+                self._journal.cluster(), self.settings, self._journal.usage()
             )
             touched += [*self._nodes, *self._jobs]
         else:
@@ -138,7 +151,7 @@ class ActorSystem:
             stored = self._journal.node(name)
             node = Node(*stored) if stored else None
             cluster = self.scheduler.record
-            self._nodes[address] = NodeActor(name, cluster, self._settings, self._reboot, node)
+            self._nodes[address] = NodeActor(name, cluster, self.settings, self._reboot, node)
             return self._nodes[address]
         return self.scheduler
 
@@ -146,6 +159,11 @@ class ActorSystem:
         cluster, job = self.scheduler.record.id, None
         if record := self._journal.job(job_id):
             spec = self._journal.spec(job_id)
-            runs = {step.name: self._journal.runs(job_id, step.name) for step in spec.steps}
-            job = Job(cluster, record, spec, runs)
-        return JobActor(job_id, cluster, self._settings, job)
+            names = [step.name for step in spec.steps]
+            stored = StoredJob(
+                self._journal.steps(job_id, names),
+                {name: self._journal.runs(job_id, name) for name in names},
+                self._journal.dependents(job_id),
+            )
+            job = Job(cluster, record, spec, stored)
+        return JobActor(job_id, cluster, self.settings, job)

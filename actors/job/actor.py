@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from actors.effects import Effect, SaveRuns, SaveSpec, Tell
-from actors.job import outcomes
+from actors.effects import Effect, SaveDependent, SaveRuns, SaveSpec, SaveStep, Tell, Wake
+from actors.job import news, outcomes, stragglers
 from actors.job.chronicle import Fact
 from actors.job.controls import Selection
 from actors.job.requests import Handling
@@ -15,24 +15,27 @@ from actors.messages import (
     Act,
     Acted,
     Announce,
-    Blame,
     Create,
+    Due,
     Evict,
     Flush,
+    Follow,
     Grant,
     News,
     Now,
     NowhereLeft,
+    ParentNews,
     Reclaim,
     Reclaimed,
+    SetTimeLimit,
     Withdraw,
 )
-from actors.records import AttemptRecord, JobRecord
+from actors.records import JobRecord
 from actors.settings import SchedulerSettings
 from broker.protocol import addresses
-from broker.protocol.attempts import Result
+from broker.protocol.graph import Join
 from broker.protocol.ids import HOOK_STEPS, JobId
-from broker.protocol.states import Cause, HoldKind, StopKind
+from broker.protocol.states import HoldKind, StopKind
 from broker.protocol.views import Hold, Outcome, Stop, when
 
 
@@ -47,6 +50,8 @@ class JobActor:
         self._settings = settings
         self.job = job
         self._announced: dict[str, Demand] = {}
+        self._due: dict[Step, float] = {}
+        self._unsaved: dict[Step, None] = {}
         self._dirty = False
 
     @property
@@ -59,31 +64,14 @@ class JobActor:
         job = self.job
         if job is None:
             return self._handle_without_job(message)
-        match message:
-            case Flush():
-                return self._flush(job, now)
-            case Announce():
-                self._announced.clear()
-                job.out.append(Tell(addresses.SCHEDULER, Withdraw(job=self._id)))
-            case Act():
-                job.out.append(Tell(addresses.SCHEDULER, Acted(Handling(job, message, now).run())))
-            case Grant():
-                self._grant(job, message)
-            case News():
-                self._take_news(job, message, now)
-            case NowhereLeft():
-                self._hold_if_hopeless(job, job.steps[message.step], now)
-            case Reclaim():
-                self._reclaim(job, message)
-            case Evict():
-                self._evict(job, message, now)
-        if not isinstance(message, Announce):
-            self._dirty = True
-            job.advance(now)
-        if isinstance(message, Grant) and job.spec.node_setup is None:
-            self._announce(job, [message.step])
+        if isinstance(message, Flush):
+            return self._flush(job, now)
+        if isinstance(message, Announce):
+            self._announced.clear()
+            job.out.append(Tell(addresses.SCHEDULER, Withdraw(job=self._id)))
+            self._announce(job, job.steps.values())
         else:
-            self._announce(job, job.steps)
+            self._take(job, message, now)
         out, job.out = job.out, []
         return [*out, *job.chronicle.take(now.wall)]
 
@@ -99,6 +87,36 @@ class JobActor:
             prepared=hooks.nodes_where_setup("finished"),
         )
 
+    def _take(self, job: Job, message: object, now: Now) -> None:
+        verdict, setups = job.record.verdict, job.hooks.version
+        match message:
+            case Act():
+                job.out.append(Tell(addresses.SCHEDULER, Acted(Handling(job, message, now).run())))
+            case Grant():
+                self._grant(job, message)
+            case News():
+                news.take(job, message, self._settings, now)
+            case NowhereLeft():
+                news.hold_if_hopeless(job, job.steps[message.step], now)
+            case Reclaim():
+                self._reclaim(job, message)
+            case Evict():
+                self._evict(job, message, now)
+            case Due():
+                self._wake(job, now)
+            case Follow():
+                self._add_follower(job, message)
+            case ParentNews(parent, said, finished):
+                job.flow.hear_of_parent(parent, said, finished)
+        self._dirty = True
+        job.advance(now)
+        changed = job.take_changed()
+        self._unsaved |= changed
+        if job.hooks.version != setups:
+            changed |= dict.fromkeys(sorted(job.flow.active, key=lambda step: step.order))
+        self._announce(job, changed)
+        self._tell_followers(job, job.record.verdict is not verdict)
+
     def _handle_without_job(self, message: object) -> list[Effect]:
         if isinstance(message, Act):
             outcome = Outcome(id=str(message.selector), error=f"there is no job {self._id}")
@@ -111,10 +129,12 @@ class JobActor:
         spec, owner = create.spec, create.caller.user
         assert spec.name is not None
         record = JobRecord(self._id, spec.name, owner, create.key, now.wall)
-        # The environment stays on disk.
-        job = Job(self._cluster, record, spec.model_copy(update={"env": None}))
+        job = Job(self._cluster, record, spec.without_bulk())
+        job.touch_all()
         job.out.append(SaveSpec(self._id, spec))
         job.chronicle.about_job(Fact("job.submitted", by=owner))
+        for join, parent in spec.joins():
+            job.out.append(Tell(addresses.job(parent), Follow(self._id, join is Join.EACH)))
         if spec.hold:
             record.hold = Hold(kind=HoldKind.USER, by=owner, at=when(now.wall))
             for selection in job.whole():
@@ -123,87 +143,13 @@ class JobActor:
 
     def _grant(self, job: Job, grant: Grant) -> None:
         step = job.steps[grant.step]
+        if not step.may_start:
+            return
         if not job.hooks.needs_setup(grant.node):
             if attempts := step.take(grant.node, grant.count):
-                job.assign(grant.node, step.spec, attempts)
+                job.assign(grant.node, step.spec, attempts, job.results_version(step))
         elif setup := job.hooks.begin_setup(grant.node, step.spec, grant.count):
             job.assign(grant.node, setup[0], [(setup[1], None)])
-
-    def _take_news(self, job: Job, news: News, now: Now) -> None:
-        node, at, hooks, settings = news.node, when(now.wall), job.hooks, self._settings
-        over = {attempt for attempt, _ in news.ended}
-        for attempt, start in news.started:
-            if attempt not in over:
-                job.out.append(AttemptRecord(attempt, node, start))
-            if attempt.step in HOOK_STEPS:
-                hooks.started(node, attempt)
-            else:
-                job.mark_started(now)
-                if not job.record.state.ended:
-                    hooks.visited(node)
-                outcomes.started(job.steps[attempt.step], node, attempt)
-        job.chronicle.turn_page()
-        redeemed: dict[str, set[str]] = {}
-        for attempt, result in news.ended:
-            job.out.append(AttemptRecord(attempt, node, result))
-            if attempt.step not in HOOK_STEPS:
-                step = job.steps[attempt.step]
-                failed_on = step.table[step.span_of(attempt).start].failed_on
-                cleared = redeemed.setdefault(attempt.step, set())
-                if failed_on and result.cause is None and step.experience.has_failed_on(failed_on):
-                    cleared.add(failed_on)
-                outcomes.ended(step, node, attempt, result, settings, at)
-            elif result.cause is Cause.NODE_LOST:
-                hooks.interrupted(node, attempt, result.error)
-            else:
-                hooks.ended(attempt, result)
-        for attempt in news.returned:
-            if attempt.step in HOOK_STEPS:
-                hooks.interrupted(node, attempt, None)
-            else:
-                outcomes.returned(job.steps[attempt.step], node, attempt)
-        for loss in news.lost:
-            if loss.start:
-                end = {"ended": now.wall, "cause": Cause.NODE_LOST, "error": loss.why}
-                result = Result.model_validate(dict(loss.start) | end)
-                job.out.append(AttemptRecord(loss.attempt, node, result))
-            if loss.attempt.step in HOOK_STEPS:
-                hooks.interrupted(node, loss.attempt, loss.why)
-            else:
-                outcomes.lost(job.steps[loss.attempt.step], node, loss, settings, at)
-        for loss in news.abandoned:
-            if loss.attempt.step in HOOK_STEPS:
-                hooks.interrupted(node, loss.attempt, loss.why)
-            else:
-                outcomes.abandoned(job.steps[loss.attempt.step], loss.attempt, bool(loss.start))
-        if job.record.lost_setups > settings.liveness.max_losses and not job.record.stop:
-            why = "its node_setup keeps being lost, and may be what brings nodes down"
-            for step in job.steps.values():
-                outcomes.hold_the_rest(step, Cause.NODE_LOST, node, why, at)
-        for name, cleared in redeemed.items():
-            step = job.steps[name]
-            for culprit in step.experience.newly_to_blame(cleared):
-                step.record.avoided.add(culprit)
-                message = "its tasks fail there, and succeed on other nodes"
-                job.chronicle.about_job(Fact("job.node_avoided", node=culprit, message=message))
-                job.out.append(
-                    Tell(addresses.SCHEDULER, Blame(culprit, self._id, job.record.owner))
-                )
-            if len(step.record.barred) >= 2 and not step.record.launched_on:
-                self._hold_if_hopeless(job, step, now)
-
-    def _hold_if_hopeless(self, job: Job, step: Step, now: Now) -> None:
-        if step.table.placed and not step.record.launched_on:
-            return  # those may yet start, and show that a node is fine
-        reasons = dict(step.record.barred)
-        for node in sorted(job.hooks.nodes_where_setup("failed")):
-            run = job.record.hooks[job.record.setups[node]]
-            log = job.hooks.attempt(run).task
-            reasons[node] = f"node_setup failed ({run.message}); see `hopq logs --stderr {log}`"
-        if reasons and not job.record.stop:
-            job.chronicle.turn_page()
-            node, why = reasons.popitem()
-            outcomes.hold_the_rest(step, Cause.LAUNCH_FAILED, node, why, when(now.wall))
 
     def _reclaim(self, job: Job, reclaim: Reclaim) -> None:
         attempts = [
@@ -217,32 +163,68 @@ class JobActor:
 
     def _evict(self, job: Job, evict: Evict, now: Now) -> None:
         stop = Stop(kind=StopKind.REQUEUE, by=evict.by, at=when(now.wall), message=evict.message)
-        for name, step in job.steps.items():
-            spans = [step.span_of(attempt) for attempt in evict.attempts if attempt.step == name]
+        for attempt in evict.attempts:
+            step = job.steps.get(attempt.step)
             # In a job that is letting its last tasks run, a moved task would never start again.
-            if not step.spec.no_rerun and not job.record.stop:
-                selection = Selection(step, spans)
+            if step and not step.spec.no_rerun and not step.closed:
+                selection = Selection(step, [step.span_of(attempt)])
                 selection.stop(stop)
                 job.halt([selection])
 
-    def _announce(self, job: Job, steps: Iterable[str]) -> None:
-        for name in steps:
-            demand = self.demand(job, job.steps[name])
-            if demand.count:
+    def _wake(self, job: Job, now: Now) -> None:
+        for step, at in self._due.items():
+            if at <= now.steady:
+                step.touch()
+                step.table.end_backoffs(now.steady)
+                if limit := stragglers.limit_of(step):
+                    job.record.revision += 1
+                    for node, late in stragglers.mark_overdue(step, limit, now.steady).items():
+                        order = SetTimeLimit(late, limit, job.record.revision)
+                        job.out.append(Tell(addresses.node(node), order))
+        if later := [at for at in self._due.values() if at > now.steady]:
+            job.out.append(Wake(addresses.job(self._id), min(later)))
+
+    def _add_follower(self, job: Job, follow: Follow) -> None:
+        job.followers[follow.job] = follow.by_index
+        finished = next(iter(job.steps.values())).all_finished() if follow.by_index else []
+        job.out += [
+            SaveDependent(self._id, follow.job, follow.by_index),
+            Tell(addresses.job(follow.job), ParentNews(self._id, job.record.verdict, finished)),
+        ]
+        job.followed_by_index |= follow.by_index
+
+    def _tell_followers(self, job: Job, has_verdict: bool) -> None:
+        finished, job.flow.finished = job.flow.finished, []
+        if has_verdict or (finished and job.followed_by_index):
+            for follower, by_index in job.followers.items():
+                if has_verdict or by_index:
+                    told = ParentNews(self._id, job.record.verdict, finished if by_index else [])
+                    job.out.append(Tell(addresses.job(follower), told))
+
+    def _announce(self, job: Job, steps: Iterable[Step]) -> None:
+        for step in steps:
+            name = step.spec.name
+            if step.may_start and step.table.ready and (demand := self.demand(job, step)).count:
                 if self._announced.get(name) != demand:
                     self._announced[name] = demand
                     job.out.append(Tell(addresses.SCHEDULER, demand))
-            elif self._announced.pop(name, None):
-                job.out.append(Tell(addresses.SCHEDULER, demand))
+            elif old := self._announced.pop(name, None):
+                job.out.append(Tell(addresses.SCHEDULER, replace(old, count=0)))
+            due = min(step.table.next_backoff_end(), stragglers.next_overdue(step))
+            if due < float("inf") and not self.idle:
+                self._due[step] = due
+                job.out.append(Wake(addresses.job(self._id), due))
+            else:
+                self._due.pop(step, None)
 
     def _flush(self, job: Job, now: Now) -> list[Effect]:
         if not self._dirty:
             return []
-        self._dirty = False
         job.settle()
-        runs = [
-            SaveRuns(self._id, name, changes)
-            for name, step in job.steps.items()
-            if (changes := step.table.take_changes())
-        ]
-        return [job.record, *runs, *job.chronicle.take(now.wall)]
+        effects: list[Effect] = [job.record]
+        for step in self._unsaved:
+            effects.append(SaveStep(self._id, step.spec.name, step.record))
+            if changes := step.table.take_changes():
+                effects.append(SaveRuns(self._id, step.spec.name, changes))
+        self._dirty, self._unsaved = False, {}
+        return [*effects, *job.chronicle.take(now.wall)]

@@ -12,6 +12,10 @@ from broker.protocol.requests import TaskFilter
 from broker.protocol.states import Cause, Change, HoldKind, State, StopKind
 from broker.protocol.views import Hold, Stop
 
+_AFRESH = {"cause": None, "not_before": None} | dict.fromkeys(
+    ("failures", "losses", "launch_failures", "auto_releases"), 0
+)
+
 
 def order_for(stop: Stop) -> StopOrder | None:
     return None if stop.let_run else StopOrder(kind=stop.kind, force=stop.force, grace=stop.grace)
@@ -25,7 +29,9 @@ def overruling(old: Stop | None, new: Stop) -> Stop | None:
         # What is already on its way to the node stays as hard as it was.
         return new.model_copy(update={"force": new.force or old.force, "let_run": False})
     if new.force and not old.force:
-        return new.model_copy(update={"whole_job": old.whole_job and new.whole_job})
+        return new.model_copy(
+            update={"whole_job": (old.whole_job or old.whole_step) and new.whole_job}
+        )
     return None
 
 
@@ -74,7 +80,7 @@ class Selection:
             if status.hold and status.hold.kind is not HoldKind.ADMIN:
                 status = replace(status, hold=None)
             why = Fact("", by=stop.by, message=stop.message or "requeued")
-            return self.step.back_in_line(span, status, why, cause=None, losses=0, auto_releases=0)
+            return self.step.back_in_line(span, status, why, **_AFRESH)
 
         return self._rewrite(change)
 
@@ -114,8 +120,10 @@ class Selection:
                 return status
             if status.node:
                 self._affect(span, status, None)
-            return replace(status, time_limit=seconds)
+            return replace(status, time_limit=seconds, straggling=None)
 
+        record = self.step.record
+        record.own_limit = max(record.own_limit, seconds) if seconds else 0
         return self._rewrite(change)
 
     def note(self, fact: Fact, states: Collection[State]) -> int:

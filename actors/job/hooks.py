@@ -1,11 +1,14 @@
 """A job's `node_setup` and `node_cleanup`. Each run is launched and reported like a task."""
 
+from typing import Any
+
 from actors.job.chronicle import Chronicle, Fact
 from actors.job.outcomes import describe
 from actors.records import Attempt, HookRun, JobRecord
 from broker.protocol.attempts import Result
 from broker.protocol.ids import CLEANUP_STEP, SETUP_STEP, task_id
 from broker.protocol.specs import JobSpec, StepSpec
+from broker.protocol.states import Cause
 
 
 class Hooks:
@@ -15,6 +18,7 @@ class Hooks:
         self._chronicle = chronicle
         # While a node is set up, the tasks that were granted there do not ask for another.
         self._reserved: dict[str, tuple[str, int]] = {}
+        self.version = 0  # rises when a node's set-up begins, ends or is forgiven
 
     def running(self) -> list[HookRun]:
         return [run for run in self._job.hooks if run.state == "running"]
@@ -41,7 +45,9 @@ class Hooks:
             return None
         self._job.setups[node] = len(self._job.hooks)
         self._reserved[node] = (step.name, granted)
-        return self._begin(SETUP_STEP, node, step, cpus=step.cpus, memory=step.memory)
+        self.version += 1
+        needs = {"cpus": step.cpus, "memory": step.memory, "always": step.always}
+        return self._begin(SETUP_STEP, node, step, **needs)
 
     def begin_cleanups(self) -> list[tuple[str, StepSpec, Attempt]]:
         nodes, self._job.to_clean = self._job.to_clean, []
@@ -53,6 +59,7 @@ class Hooks:
 
     def forgive_setups(self) -> None:
         self._job.lost_setups = 0
+        self.version += 1
         for node in self.nodes_where_setup("failed"):
             del self._job.setups[node]
 
@@ -69,6 +76,11 @@ class Hooks:
 
     def ended(self, attempt: Attempt, result: Result) -> None:
         self._end(attempt, "failed" if result.cause else "finished", describe(result))
+        if attempt.step == SETUP_STEP and result.cause is Cause.CANCELED:
+            # No fault of its node, on which an `always` step may yet need to run.
+            node = self._job.hooks[attempt.array_index].node
+            if self._job.setups.get(node) == attempt.array_index:
+                del self._job.setups[node]
 
     def interrupted(self, node: str, attempt: Attempt, why: str | None) -> None:
         """It did not run to its end. With no `why`, it never started and is tried again."""
@@ -81,26 +93,18 @@ class Hooks:
         elif why is None and not (self._job.stop and self._job.stop.force):
             self.visited(node)
 
-    def _begin(
-        self,
-        hook: str,
-        node: str,
-        like: StepSpec,
-        cpus: int | None = None,
-        memory: int | None = None,
-    ) -> tuple[StepSpec, Attempt]:
+    def _begin(self, hook: str, node: str, like: StepSpec, **own: Any) -> tuple[StepSpec, Attempt]:
         run = HookRun(hook, len(self._job.hooks), node)
         self._job.hooks.append(run)
         spec = StepSpec(
             name=hook,
             command=getattr(self._spec, hook),
-            cpus=cpus,
-            memory=memory,
             time_limit=self._spec.hook_timeout,
             cwd=like.cwd,
             env=like.env,
             grace=like.grace,
             lost_after=0,
+            **own,
         )
         return spec, self.attempt(run)
 
@@ -110,6 +114,7 @@ class Hooks:
             run.state, run.message = state, message
             if run.step == SETUP_STEP:
                 self._reserved.pop(run.node, None)
+                self.version += 1
             self._note(attempt, Fact(f"{run.step}.{state}", node=run.node, message=message))
 
     def _note(self, attempt: Attempt, fact: Fact) -> None:

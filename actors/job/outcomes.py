@@ -3,16 +3,19 @@
 from dataclasses import replace
 from datetime import datetime
 
+from actors.job import stragglers
 from actors.job.chronicle import Fact
 from actors.job.step import Step
-from actors.messages import SYSTEM, Loss
+from actors.messages import SYSTEM, Loss, Now
 from actors.records import Attempt, Status
 from actors.settings import SchedulerSettings
 from broker.protocol.attempts import Result
 from broker.protocol.states import Cause, Change, HoldKind, State
-from broker.protocol.units import format_signal
-from broker.protocol.views import Hold
+from broker.protocol.units import format_duration, format_signal
+from broker.protocol.views import Hold, when
 
+_FIRST_DELAY = 1.0
+_MAX_DELAY = 600.0
 _STOPPED = {
     "killed": "it was killed",
     "unkillable": "a process of it could not be killed",
@@ -30,7 +33,7 @@ def describe(result: Result) -> str | None:
     return f"exit code {result.exit_code}" if result.exit_code else None
 
 
-def started(step: Step, node: str, attempt: Attempt) -> None:
+def started(step: Step, node: str, attempt: Attempt, now: Now) -> None:
     def change(span: range, status: Status) -> Status:
         if status.abandoned:
             return status
@@ -40,7 +43,9 @@ def started(step: Step, node: str, attempt: Attempt) -> None:
             return status
         # A person's hold came too late for this attempt, but is kept for any that would follow.
         hold = status.hold if status.hold and status.hold.kind is not HoldKind.SYSTEM else None
-        return step.moved(span, status, Change.STARTED, why, cause=None, hold=hold)
+        return step.moved(
+            span, status, Change.STARTED, why, cause=None, hold=hold, since=now.steady
+        )
 
     step.table.rewrite(step.span_of(attempt), change)
     step.record.launched_on.add(node)
@@ -53,7 +58,7 @@ def ended(
     attempt: Attempt,
     result: Result,
     settings: SchedulerSettings,
-    at: datetime,
+    now: Now,
 ) -> None:
     def change(span: range, status: Status) -> Status:
         if status.abandoned:
@@ -64,15 +69,14 @@ def ended(
             ran = result.cause is not Cause.LAUNCH_FAILED
             return step.stopped(span, status, ran, node=None)
         if result.cause is Cause.LAUNCH_FAILED:
-            return _launch_failed(step, span, status, result, settings, at)
+            return _launch_failed(step, span, status, result, settings, when(now.wall))
         if result.cause is Cause.NODE_LOST:
-            return _lost(step, span, status, result.error or "it was lost", True, settings, at)
+            return _lost(step, span, status, result.error or "it was lost", True, settings, now)
         step.experience.ran(node, result.run_time, result.cause is None)
         why = Fact("", attempt.number, node, cause=result.cause, message=describe(result))
         if result.cause:
-            return step.moved(
-                span, status, Change.FAILED, why, node=None, cause=result.cause, failed_on=node
-            )
+            return _failed(step, span, status, why, now)
+        stragglers.learn(step, result.run_time)
         step.record.avoided.discard(node)
         return step.moved(span, status, Change.FINISHED, why, node=None, failed_on=None, hold=None)
 
@@ -92,7 +96,7 @@ def returned(step: Step, node: str, attempt: Attempt) -> None:
     step.experience.flowing.discard(node)
 
 
-def lost(step: Step, node: str, loss: Loss, settings: SchedulerSettings, at: datetime) -> None:
+def lost(step: Step, node: str, loss: Loss, settings: SchedulerSettings, now: Now) -> None:
     def change(span: range, status: Status) -> Status:
         if status.abandoned:
             return replace(status, node=None, abandoned=False)
@@ -100,7 +104,7 @@ def lost(step: Step, node: str, loss: Loss, settings: SchedulerSettings, at: dat
             return step.stopped(
                 span, status, _may_have_run(step, loss.start is not None), node=None
             )
-        return _lost(step, span, status, loss.why, loss.start is not None, settings, at)
+        return _lost(step, span, status, loss.why, loss.start is not None, settings, now)
 
     step.table.rewrite(step.span_of(loss.attempt), change)
     step.experience.flowing.discard(node)
@@ -128,7 +132,7 @@ def reclaim(step: Step, node: str, attempt: Attempt) -> bool:
         losses = max(status.losses - 1, 0)
         return replace(status, node=node, cause=None, failed_on=None, losses=losses)
 
-    if step.job.stop or not step.throttle_room:
+    if not step.may_start or not step.throttle_room:
         return False
     return bool(step.table.rewrite(step.span_of(attempt), change))
 
@@ -149,6 +153,22 @@ def _may_have_run(step: Step, has_started: bool) -> bool:
     return has_started or bool(step.spec.no_rerun)
 
 
+def _failed(step: Step, span: range, status: Status, why: Fact, now: Now) -> Status:
+    spec, failures = step.spec, status.failures + 1
+    fields = {"node": None, "cause": why.cause, "failed_on": status.node, "failures": failures}
+    retries = 0 if spec.no_rerun or why.cause is Cause.CANCELED else spec.retries or 0
+    if failures > retries or step.closed:
+        return step.moved(span, status, Change.FAILED, why, **fields)
+    first = _FIRST_DELAY if spec.retry_delay is None else spec.retry_delay
+    delay = max(min(first * 2.0 ** min(failures - 1, 40), _MAX_DELAY), first)
+    retry = f"retry {failures} of {retries}" + (f" in {format_duration(delay)}" if delay else "")
+    why = why._replace(message=f"{why.message or why.cause}; {retry}")
+    if status.hold or step.job.hold:  # the hold's own event will not say that it failed
+        step.note(span, why._replace(kind="task.retrying"))
+    not_before = now.steady + delay if delay else None
+    return step.back_in_line(span, status, why, not_before=not_before, **fields)
+
+
 def _launch_failed(
     step: Step,
     span: range,
@@ -159,6 +179,7 @@ def _launch_failed(
 ) -> Status:
     node, error = status.node, result.error or "it could not be started"
     assert node is not None
+    status = replace(status, launch_failures=status.launch_failures + 1)
     if not result.node_fault and node not in step.record.launched_on:
         step.record.barred[node] = error  # the job's own fault, or a mount that is missing there
     if status.state is State.HELD:  # someone held it meanwhile, and theirs is not to be replaced
@@ -180,7 +201,7 @@ def _lost(
     reason: str,
     has_started: bool,
     settings: SchedulerSettings,
-    at: datetime,
+    now: Now,
 ) -> Status:
     node, losses = status.node, status.losses + has_started
     fields = {"node": None, "cause": Cause.NODE_LOST, "failed_on": node, "losses": losses}
@@ -189,7 +210,8 @@ def _lost(
         return step.moved(span, status, Change.FAILED, why, **fields)
     if has_started and losses > settings.liveness.max_losses and not (status.hold or step.job.hold):
         message = f"{reason}; it has been lost {losses} times, and may be what brings nodes down"
-        return step.held(span, status, _system_hold(Cause.NODE_LOST, node, message, at), **fields)
+        hold = _system_hold(Cause.NODE_LOST, node, message, when(now.wall))
+        return step.held(span, status, hold, **fields)
     return step.back_in_line(span, status, why, **fields)
 
 

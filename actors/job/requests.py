@@ -45,7 +45,7 @@ class Handling:
                 raise Refuse("forbidden", f"job {record.id} belongs to {record.owner}")
             self._selections = [
                 Selection(self._job.steps[step.name], spans, request.only)
-                for step, spans in select(self._job.spec, self._act.selector)
+                for step, spans in select(self._job.specs, self._act.selector)
             ]
             match request:
                 case Cancel():
@@ -103,8 +103,10 @@ class Handling:
         job, record = self._job, self._record
         if record.state.ended:
             but = request.except_causes
-            count = job.count(State.QUEUED, State.HELD)
-            count += sum(each.requeue(stop, [State.FAILED], but) for each in self._selections)
+            count = sum(each.requeue(stop, [State.FAILED], but) for each in self._selections)
+            job.refresh()
+            if count or record.stop or job.flow.pending:  # else what is queued can never run
+                count = job.count(State.QUEUED, State.HELD)
             if count:
                 job.reopen(stop)
             return self._outcome(count, "has nothing left to run")
@@ -115,6 +117,7 @@ class Handling:
             forced = bool(record.stop and record.stop.force)
             record.stop = stop.model_copy(update={"force": forced})
             record.except_causes = request.except_causes
+            job.touch_all()
             job.chronicle.about_job(Fact("job.stopping", by=self._by, message="requeue"))
             return self._outcome(0, changed=True)
         placed = any(step.table.placed for step in job.steps.values())
@@ -127,7 +130,7 @@ class Handling:
         job, record = self._job, self._record
         if record.state is State.STOPPING:
             raise Refuse("refused", f"job {record.id} is stopping; try again when it has ended")
-        if record.state.ended and job.count(State.QUEUED, State.HELD):
+        if record.state.ended and record.stop and job.count(State.QUEUED, State.HELD):
             raise Refuse(
                 "refused",
                 f"job {record.id} is {record.state} with tasks that never ran; "
@@ -215,9 +218,10 @@ class Handling:
             step = selection.step
             if selection.is_whole_step:
                 merged = fields | {"env": step.spec.env | (changes.env or {})}
-                if changes.label:
-                    merged["label"] = (step.spec.label or {}) | changes.label
-                step.spec = step.spec.model_copy(update=merged)
+                for name in {"label", "resource"} & fields.keys():
+                    merged[name] = (getattr(step.spec, name) or {}) | fields[name]
+                job.specs[step.spec.name] = step.spec = step.spec.model_copy(update=merged)
+                step.touch()
                 step.record.barred.clear()
             if limit:
                 selection.set_time_limit(None if selection.is_whole_step else limit)
@@ -229,7 +233,7 @@ class Handling:
                 Fact("task.updated", by=self._by, message=", ".join(what)), _UNFINISHED
             )
         job.halt(self._selections)  # what waits in a backlog would start with the old options
-        job.spec = job.spec.model_copy(update={"steps": tuple(s.spec for s in job.steps.values())})
+        job.spec = job.spec.model_copy(update={"steps": tuple(job.specs.values())})
         job.out.append(SaveSpec(self._record.id, job.spec))
         return self._outcome(count, "has finished")
 

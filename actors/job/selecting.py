@@ -1,17 +1,21 @@
 """Finds the tasks that an id names."""
 
+from collections.abc import Mapping
+from itertools import islice
+
 from broker.protocol.ids import Selector
 from broker.protocol.requests import Refuse
-from broker.protocol.specs import JobSpec, StepSpec
+from broker.protocol.specs import StepSpec
 
 
-def select(spec: JobSpec, selector: Selector) -> list[tuple[StepSpec, list[range]]]:
+def select(steps: Mapping[str, StepSpec], selector: Selector) -> list[tuple[StepSpec, list[range]]]:
     """Each step that `selector` reaches, with the positions of its tasks."""
     if selector.step is None:
-        return [(step, [range(len(step.indices))]) for step in spec.steps]
-    step = next((each for each in spec.steps if each.name == selector.step), None)
+        return [(step, [range(len(step.indices))]) for step in steps.values()]
+    step = steps.get(selector.step)
     if step is None:
-        known = ", ".join(_all_of(each, selector) for each in spec.steps[:5])
+        known = ", ".join(_all_of(each, selector) for each in islice(steps.values(), 5))
+        known += ", ..." * (len(steps) > 5)
         raise Refuse("not_found", f"there is no task {selector}; job {selector.job} has {known}")
     if selector.indices is None:
         return [(step, [range(len(step.indices))])]

@@ -2,50 +2,89 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from actors.effects import Effect, Publish, Tell
 from actors.job.chronicle import Chronicle, Fact
 from actors.job.controls import Selection, order_for
+from actors.job.flow import Flow, has_failed, heads_the_job
 from actors.job.hooks import Hooks
 from actors.job.step import Step
-from actors.messages import Assign, Halt, Now
-from actors.records import Attempt, JobRecord, Status
+from actors.job.task_table import Totals
+from actors.messages import SYSTEM, Assign, Halt, Now
+from actors.records import Attempt, JobRecord, Status, StepRecord
 from broker.protocol import addresses
-from broker.protocol.ids import SETUP_STEP
+from broker.protocol.ids import SETUP_STEP, JobId, task_id
 from broker.protocol.node_messages import CancelJob
 from broker.protocol.specs import JobSpec, StepSpec
 from broker.protocol.states import JOB_MOVES, Change, State, StopKind, move
-from broker.protocol.views import Stop
+from broker.protocol.views import Stop, when
 
-StoredRuns = Mapping[str, Iterable[tuple[int, Status]]]
+
+class StoredJob(NamedTuple):
+    steps: Mapping[str, StepRecord]
+    runs: Mapping[str, Iterable[tuple[int, Status]]]
+    followers: dict[JobId, bool]  # the jobs that wait for it, and whether index by index
 
 
 class Job:
     def __init__(
-        self, cluster: str, record: JobRecord, spec: JobSpec, runs: StoredRuns | None = None
+        self, cluster: str, record: JobRecord, spec: JobSpec, stored: StoredJob | None = None
     ) -> None:
         self._cluster = cluster
         self.record = record
         self.spec = spec
+        self.specs = {step.name: step for step in spec.steps}
         self.chronicle = Chronicle(record.id)
-        self.steps = {
-            step.name: Step(record, step, self.chronicle, runs[step.name] if runs else None)
-            for step in spec.steps
-        }
+        self._totals = Totals()
+        record.counts = self._totals.counts
+        self._stale: set[Step] = set()
+        self._changed: dict[Step, None] = {}
+        self.steps: dict[str, Step] = {}
+        for order, (name, step) in enumerate(self.specs.items()):
+            shared = record, step, order, self.chronicle, self._totals, self._stale
+            if stored:
+                self.steps[name] = Step(*shared, record=stored.steps[name], runs=stored.runs[name])
+            else:
+                followed = spec.after_each if heads_the_job(step) else step.after_each
+                self.steps[name] = Step(*shared, awaits=len({*(followed or ())}))
+        self.flow = Flow(record, spec, self.steps, self._stale)
+        self.followers = stored.followers if stored else {}
+        self.followed_by_index = any(self.followers.values())
         self.hooks = Hooks(record, spec, self.chronicle)
         self.out: list[Effect] = []
 
     def count(self, *states: State) -> int:
-        return sum(step.table.counts[state] for step in self.steps.values() for state in states)
+        return sum(self._totals.counts[state] for state in states)
+
+    def touch_all(self) -> None:
+        self._stale.update(self.steps.values())
+
+    def refresh(self) -> list[Step]:
+        changed = self.flow.refresh()
+        self._changed |= dict.fromkeys(changed)
+        return changed
+
+    def take_changed(self) -> dict[Step, None]:
+        changed, self._changed = self._changed, {}
+        return changed
+
+    def results_version(self, step: Step) -> int | None:
+        has_upstream = not heads_the_job(step.spec) or bool(self.record.parents)
+        return step.record.openings if has_upstream and step.spec.results is not False else None
 
     def whole(self) -> list[Selection]:
         return [Selection(step, [step.everything]) for step in self.steps.values()]
 
     def assign(
-        self, node: str, step: StepSpec, attempts: list[tuple[Attempt, float | None]]
+        self,
+        node: str,
+        step: StepSpec,
+        attempts: list[tuple[Attempt, float | None]],
+        results: int | None = None,
     ) -> None:
-        job = self.record
-        assign = Assign(step, attempts, job.owner, self.spec.umask, job.generation, job.revision)
+        job, umask = self.record, self.spec.umask
+        assign = Assign(step, attempts, job.owner, umask, job.generation, job.revision, results)
         self.out.append(Tell(addresses.node(node), assign))
 
     def halt(self, selections: list[Selection], *, broadcast: bool = False) -> None:
@@ -59,6 +98,7 @@ class Job:
         """Stops the whole job, and returns how many tasks that reaches on the nodes."""
         job, order = self.record, order_for(stop)
         job.stop = stop
+        self.touch_all()
         how = f"{'forced ' if stop.force else ''}{stop.kind}{', letting tasks run' * stop.let_run}"
         why = Fact("", by=stop.by, message=f"{how}: {stop.message}" if stop.message else how)
         if job.state is State.STOPPING:
@@ -66,8 +106,9 @@ class Job:
         else:
             self._become(Change.STOPPING, why)
         selections = [
-            Selection(step, [range(at, at + 1) for at in sorted(step.table.placed)])
+            Selection(step, step.placed())
             for step in self.steps.values()
+            if step.table.placed and (stop.force or not step.spec.always)
         ]
         others: dict[str, list[Attempt]] = defaultdict(list)
         for run in self.hooks.running():
@@ -89,6 +130,18 @@ class Job:
                 cluster=self._cluster, job=job.id, generation=job.generation, order=order
             )
             self.out.append(Publish(addresses.ALL_WORKERS, cancel))
+        return reached if stop.force else reached + self._tend_always_steps(stop)
+
+    def _tend_always_steps(self, stop: Stop) -> int:
+        """The broadcast spares them, so a requeue stops them apart. Any other stop lets them go."""
+        reached = 0
+        for step in (step for step in self.steps.values() if step.spec.always):
+            if stop.kind is StopKind.REQUEUE:
+                selection = Selection(step, step.placed())
+                reached += selection.stop(stop, placed_only=True)
+                self.halt([selection])
+            elif self.record.started and self.record.hold:
+                Selection(step, [step.everything]).release(stop.by, False, "it always runs")
         return reached
 
     def reopen(self, stop: Stop) -> None:
@@ -96,7 +149,8 @@ class Job:
         job.generation += 1
         job.stop, job.ended, job.except_causes = None, None, ()
         job.setups.clear()
-        job.lost_setups = 0
+        job.lost_setups, job.failing = 0, False
+        self.touch_all()
         for step in self.steps.values():
             step.record.barred.clear()
         self._become(Change.QUEUED, Fact("", by=stop.by, message=stop.message or "requeued"))
@@ -104,9 +158,10 @@ class Job:
     def advance(self, now: Now) -> None:
         """Takes the steps toward the job's end that are now due."""
         job = self.record
-        if job.state.ended or self.has_live_tasks():
-            return
-        if job.stop is None and self.count(State.QUEUED, State.HELD):
+        while changed := self.refresh():
+            for step in changed:
+                self._heed_failures(step, now)
+        if job.state.ended or self.flow.pending:
             return
         self.chronicle.turn_page()
         if job.stop and job.stop.force:
@@ -137,22 +192,43 @@ class Job:
         if self.count(State.RUNNING, State.STOPPING) or between_tasks:
             change = Change.STARTED
         else:
-            change = Change.QUEUED if self.count(State.QUEUED) else Change.HELD
+            only_held = self.count(State.HELD) and not self.flow.active
+            change = Change.HELD if only_held else Change.QUEUED
         if change in JOB_MOVES[state]:
             self._become(change, Fact(""))
 
     def has_live_tasks(self) -> bool:
-        placed = (status for step in self.steps.values() for status in step.table.placed.values())
-        return any(not status.abandoned for status in placed)
+        return self._totals.live > 0
+
+    def _heed_failures(self, step: Step, now: Now) -> None:
+        job, faults = self.record, step.table.faults
+        is_new, step.known_faults = faults > step.known_faults, faults
+        if not faults or job.state.ended or (job.stop and not step.spec.always):
+            return
+        name = task_id(job.id, step.spec.name, None)
+        if is_new and step.spec.critical and faults > step.tolerance and not job.stop:
+            self.chronicle.turn_page()
+            job.failing = True
+            self.stop(_by_itself(f"{name} is critical, and has failed", now, whole_job=True))
+        elif step.halted:
+            going = [at for at, s in step.table.placed.items() if not (s.stop or s.abandoned)]
+            if going:
+                self.chronicle.turn_page()
+                why = f"{name} has reached max_failures, which is {step.spec.max_failures}"
+                selection = Selection(step, [range(at, at + 1) for at in sorted(going)])
+                selection.stop(_by_itself(why, now, whole_step=True), placed_only=True)
+                self.halt([selection])
 
     def _end(self, now: Now) -> None:
         job = self.record
         job.ended = now.wall
         if job.stop:
             change = Change.CANCELED if job.stop.kind is StopKind.CANCEL else Change.FINISHED
-            self._become(change, Fact("", by=job.stop.by, message=job.stop.message))
+            why = Fact("", by=job.stop.by, message=job.stop.message)
+            self._become(Change.FAILED if job.failing else change, why)
         else:
-            self._become(Change.FAILED if self.count(State.FAILED) else Change.FINISHED, Fact(""))
+            change = Change.FAILED if has_failed(self.steps.values()) else Change.FINISHED
+            self._become(change, Fact(""))
 
     def _become(self, change: Change, why: Fact) -> None:
         self.record.state = move(JOB_MOVES, self.record.state, change)
@@ -164,3 +240,14 @@ class Job:
         job.started = job.started or now.wall
         if job.state in (State.QUEUED, State.HELD):
             self._become(Change.STARTED, Fact(""))
+
+
+def _by_itself(message: str, now: Now, whole_job: bool = False, whole_step: bool = False) -> Stop:
+    return Stop(
+        kind=StopKind.CANCEL,
+        by=SYSTEM,
+        at=when(now.wall),
+        message=message,
+        whole_job=whole_job,
+        whole_step=whole_step,
+    )

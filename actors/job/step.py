@@ -6,29 +6,66 @@ from typing import Any
 
 from actors.job.chronicle import Chronicle, Fact
 from actors.job.experience import Experience
-from actors.job.task_table import TaskTable
+from actors.job.gate import Gate
+from actors.job.task_table import TaskTable, Totals
 from actors.market import Demand, needs_of
-from actors.records import Attempt, JobRecord, Status, StepRecord
+from actors.records import Attempt, JobRecord, Status, StepRecord, Verdict
+from broker.protocol.graph import Join
 from broker.protocol.specs import StepSpec
 from broker.protocol.states import TASK_MOVES, Cause, Change, State, StopKind, move
 from broker.protocol.views import Hold
 
 
 class Step:
+    """A new one takes `awaits` for its tasks; a stored one has `record` and `runs`."""
+
     def __init__(
         self,
         job: JobRecord,
         spec: StepSpec,
+        order: int,
         chronicle: Chronicle,
+        totals: Totals,
+        stale: "set[Step]",
+        awaits: int = 0,
+        record: StepRecord | None = None,
         runs: Iterable[tuple[int, Status]] | None = None,
     ) -> None:
         self.job = job
         self.spec = spec
-        self.table = TaskTable(len(spec.indices), runs)
-        self.record = job.steps.setdefault(spec.name, StepRecord())
+        self.order = order
+        self._stale = stale
+        self.table = TaskTable(
+            len(spec.indices), runs, awaits=awaits, totals=totals, on_rewrite=self.touch
+        )
+        self.record = record or StepRecord()
         self.record.counts = self.table.counts
+        self.known_faults = self.table.faults
         self.experience = Experience()
         self._chronicle = chronicle
+        # The job's Flow keeps these.
+        self.rank = 0
+        self.gate = Gate()
+        self.downstream: list[tuple[Join, Step]] = []
+        self.open = False  # what it waits for has come about
+        self.closed = False  # it or its job has been stopped
+        self.verdict = Verdict.PENDING
+
+    def touch(self) -> None:
+        """Notes that it has changed. Every rewrite of its table does."""
+        self._stale.add(self)
+
+    @property
+    def may_start(self) -> bool:
+        return self.open and not self.closed and not self.job.state.ended
+
+    @property
+    def halted(self) -> bool:
+        return self.spec.max_failures is not None and self.table.faults >= self.spec.max_failures
+
+    @property
+    def tolerance(self) -> int:
+        return self.spec.tolerate.of(self.table.size) if self.spec.tolerate else 0
 
     @property
     def everything(self) -> range:
@@ -49,6 +86,28 @@ class Step:
             task = self.spec.task_id(self.job.id, index)
             yield Attempt(self.job.id, self.spec.name, index, status.attempt, task)
 
+    def placed(self) -> list[range]:
+        return [range(at, at + 1) for at in sorted(self.table.placed)]
+
+    def take_finished(self) -> list[range]:
+        spans, self.table.newly_finished = self.table.newly_finished, []
+        return list(map(self._stretch, spans))
+
+    def all_finished(self) -> list[range]:
+        runs = self.table.runs(self.everything)
+        return [self._stretch(span) for span, status in runs if status.state is State.FINISHED]
+
+    def unblock(self, finished: Iterable[range]) -> None:
+        """Upstream, the tasks in these stretches of indices have finished, for good."""
+        position = self.spec.indices.position
+        for stretch in finished:
+            span = range(position(stretch.start), position(stretch.stop))
+            self.table.rewrite(span, lambda _, status: replace(status, awaits=status.awaits - 1))
+
+    def _stretch(self, span: range) -> range:
+        # A follower has no index that this step lacks, so the gaps in it do no harm.
+        return range(self.spec.indices.at(span[0]), self.spec.indices.at(span[-1]) + 1)
+
     def demand(self) -> Demand:
         placed, experience = self.table.placed.values(), self.experience
         depth = 0 if self.spec.no_rerun else experience.depth
@@ -56,10 +115,11 @@ class Step:
             self.job.id,
             self.spec.name,
             needs_of(self.spec),
-            count=0 if self.job.stop else min(self.table.ready, self.throttle_room),
+            count=min(self.table.ready, self.throttle_room) if self.may_start else 0,
             owner=self.job.owner,
             priority=self.spec.priority or 0,
-            time_limit=self.spec.time_limit,
+            order=self.order,
+            time_limit=self.spec.time_limit and max(self.spec.time_limit, self.record.own_limit),
             barred=frozenset(self.record.barred),
             avoided=experience.black_holes(s.node for s in placed if s.node and not s.abandoned)
             | self.record.avoided,
@@ -77,7 +137,7 @@ class Step:
             taken.extend((attempt, status.time_limit) for attempt in self.attempts(span, status))
             return status
 
-        for span in self.table.first_ready(min(count, self.throttle_room)):
+        for span in self.table.first_ready(min(count, self.throttle_room), node):
             self.table.rewrite(span, place)
         return taken
 
@@ -119,7 +179,7 @@ class Step:
         why = Fact("", by=stop.by, message=stop.message)
         if ran:
             why = why._replace(attempt=status.attempt, node=status.node)
-        if stop.kind is StopKind.REQUEUE or (stop.whole_job and not ran):
+        if stop.kind is StopKind.REQUEUE or ((stop.whole_job or stop.whole_step) and not ran):
             return self.back_in_line(span, status, why, cause=None, **fields)
         if stop.kind is StopKind.FINISH:
             return self.moved(span, status, Change.FINISHED, why, cause=None, hold=None, **fields)

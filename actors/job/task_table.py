@@ -1,25 +1,53 @@
 """The status of every task of a step, stored as runs of equal neighbours."""
 
+import heapq
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from actors.records import Status
-from broker.protocol.states import State
+from broker.protocol.states import Cause, State
+
+_LOOK_AHEAD = 1_000  # runs to search for a task that has not failed on the node in question
+
+
+@dataclass(slots=True)
+class Totals:
+    """Sums over all of a job's tables."""
+
+    counts: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
+    live: int = 0
 
 
 class TaskTable:
     """Tasks are known here by their position in the step's array, from 0."""
 
-    def __init__(self, size: int, runs: Iterable[tuple[int, Status]] | None = None) -> None:
+    def __init__(
+        self,
+        size: int,
+        runs: Iterable[tuple[int, Status]] | None = None,
+        *,
+        awaits: int = 0,
+        totals: Totals | None = None,
+        on_rewrite: Callable[[], None] = lambda: None,
+    ) -> None:
         self.size = size
-        stored = [(0, Status())] if runs is None else list(runs)
+        self._totals = totals or Totals()
+        self._on_rewrite = on_rewrite
+        stored = [(0, Status(awaits=awaits))] if runs is None else list(runs)
         self._starts = [start for start, _ in stored]
         self._statuses = [status for _, status in stored]
         self._changes: dict[int, Status | None] = dict(stored) if runs is None else {}
         self._none_ready_before = 0
         self.counts = dict.fromkeys(State, 0)
-        self.ready = 0  # queued, with no attempt that may be alive
+        self.ready = 0
+        self.live = 0  # placed, and not abandoned
+        self.faults = 0  # failed, and not because someone stopped them
+        self.newly_finished: list[range] = []
+        self._awaiting: dict[State, int] = {}
+        self._backoffs: list[tuple[float, int, int]] = []  # a heap, with some that no longer hold
         self.ready_failed_on: Counter[str] = Counter()
         self.placed: dict[int, Status] = {}  # those with an attempt that may be alive
         for span, status in self.runs(range(size)):
@@ -36,26 +64,42 @@ class TaskTable:
             yield range(low, high), self._statuses[at]
             at, low = at + 1, high
 
-    def first_ready(self, count: int) -> list[range]:
-        found: list[range] = []
+    def unblocked(self, state: State) -> int:
+        """How many in this state wait for no task upstream."""
+        return self.counts[state] - self._awaiting.get(state, 0)
+
+    def first_ready(self, count: int, node: str | None = None) -> list[range]:
+        """Those that last failed on `node` come after the others, to leave them to another."""
         count = min(count, self.ready)
-        for span, status in self.runs(range(self._none_ready_before, self.size)):
-            if not count:
-                break
-            if status.state is State.QUEUED and status.node is None:
-                found.append(span[:count])
-                count -= len(found[-1])
-        if found:
-            self._none_ready_before = found[0].start
-        return found
+        if node is None or not 0 < self.ready_failed_on[node] < self.ready:
+            return _first(count, (span for span, _ in self._ready_runs()))
+        nearby = islice(self._ready_runs(), count + _LOOK_AHEAD)
+        ranked = sorted(nearby, key=lambda run: run[1].failed_on == node)
+        return _first(count, (span for span, _ in ranked))
+
+    def next_backoff_end(self) -> float:
+        return self._backoffs[0][0] if self._backoffs else float("inf")
+
+    def end_backoffs(self, now: float) -> None:
+        def change(_: range, status: Status) -> Status:
+            due = status.not_before is not None and status.not_before <= now
+            return replace(status, not_before=None) if due else status
+
+        while self.next_backoff_end() <= now:
+            self.rewrite(range(*heapq.heappop(self._backoffs)[1:]), change)
 
     def rewrite(self, span: range, change: Callable[[range, Status], Status]) -> int:
         """Puts each run in `span` through `change`, and returns how many tasks that altered."""
+        self._on_rewrite()
         altered = 0
         fresh: list[tuple[int, Status]] = []
         for part, old in self.runs(span):
             new = change(part, old)
             if new is not old:
+                if new.node is None and new.since is not None:  # or equal neighbours would differ
+                    new = replace(new, since=None, straggling=None)
+                if new.state is State.FINISHED is not old.state:
+                    self.newly_finished.append(part)
                 altered += len(part)
                 self._count(part, old, -1)
                 self._count(part, new, 1)
@@ -84,16 +128,56 @@ class TaskTable:
         self._starts[low:high] = kept.keys()
         self._statuses[low:high] = kept.values()
 
+    def _ready_runs(self) -> Iterator[tuple[range, Status]]:
+        left = self.ready
+        for span, status in self.runs(range(self._none_ready_before, self.size)):
+            if not left:
+                return
+            if _is_ready(status):
+                if left == self.ready:
+                    self._none_ready_before = span.start
+                left -= len(span)
+                yield span, status
+
     def _count(self, span: range, status: Status, sign: int) -> None:
-        self.counts[status.state] += sign * len(span)
+        state, change = status.state, sign * len(span)
+        self.counts[state] += change
+        self._totals.counts[state] += change
+        if state is State.FAILED and status.cause is not Cause.CANCELED:
+            self.faults += change
+        if status.awaits:
+            self._awaiting[state] = self._awaiting.get(state, 0) + change
+        if status.not_before is not None and sign > 0:
+            heapq.heappush(self._backoffs, (status.not_before, span.start, span.stop))
         if status.node is not None:
+            if not status.abandoned:
+                self.live += change
+                self._totals.live += change
             for position in span:
                 if sign > 0:
                     self.placed[position] = status
                 else:
                     del self.placed[position]
-        elif status.state is State.QUEUED:
-            self.ready += sign * len(span)
+        elif _is_ready(status):
+            self.ready += change
             self._none_ready_before = min(self._none_ready_before, span.start)
             if status.failed_on:
-                self.ready_failed_on[status.failed_on] += sign * len(span)
+                self.ready_failed_on[status.failed_on] += change
+
+
+def _is_ready(status: Status) -> bool:
+    """It lacks only a node, if its step may start."""
+    return (
+        status.state is State.QUEUED
+        and status.node is None
+        and not status.awaits
+        and status.not_before is None
+    )
+
+
+def _first(count: int, spans: Iterator[range]) -> list[range]:
+    found: list[range] = []
+    while count:
+        found.append(next(spans)[:count])
+        count -= len(found[-1])
+    return found

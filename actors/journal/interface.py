@@ -1,6 +1,6 @@
 """What the host needs of a store. Everything that it reads has been committed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from actors.effects import Write
@@ -12,11 +12,12 @@ from actors.records import (
     NodeRecord,
     Placement,
     Status,
+    StepRecord,
     UsageRecord,
 )
-from broker.protocol.ids import JobId
+from broker.protocol.ids import JobId, Selector
 from broker.protocol.requests import ListJobs
-from broker.protocol.specs import JobSpec
+from broker.protocol.specs import JobSpec, StepSpec
 
 
 class JournalUnusable(Exception):
@@ -49,7 +50,16 @@ class Journal(Protocol):
     def job_with_key(self, owner: str, key: str) -> JobId | None: ...
 
     def spec(self, job: JobId) -> JobSpec:
-        """Without its environment."""
+        """Without its environment and items."""
+
+    def step_specs(self, job: JobId) -> Mapping[str, StepSpec]: ...
+
+    def steps(self, job: JobId, names: Sequence[str]) -> dict[str, StepRecord]: ...
+
+    def item(self, job: JobId, step: str, index: int) -> str: ...
+
+    def dependents(self, job: JobId) -> dict[JobId, bool]:
+        """The jobs that wait for it, and whether index by index."""
 
     def environment(self, job: JobId) -> dict[str, str] | None: ...
 
@@ -59,11 +69,15 @@ class Journal(Protocol):
     def attempts(self, job: JobId, step: str, first: int, last: int) -> list[AttemptRecord]:
         """Those of the indices `first` to `last` that are known to have started or failed to."""
 
+    def attempts_since(self, since: float, limit: int) -> list[AttemptRecord]:
+        """Those that are running, and then those that have ended since then, the latest first."""
+
     def node_names(self) -> list[str]: ...
 
     def node(self, name: str) -> tuple[NodeRecord, list[Placement]] | None: ...
 
-    def job_events(self, job: JobId, after: int, limit: int) -> list[StoredEvent]: ...
+    def job_events(self, of: Selector, after: int, limit: int) -> list[StoredEvent]:
+        """The job's own, and those whose range of indices overlaps the selector's."""
 
     def node_events(self, node: str, after: int, limit: int, latest: bool) -> list[StoredEvent]: ...
 

@@ -58,6 +58,38 @@ MIGRATIONS = [
     """,
     """
     CREATE TABLE usage (user TEXT PRIMARY KEY, usage REAL NOT NULL, at REAL NOT NULL) WITHOUT ROWID;
+
+    -- A step's record moves out of its job's, so that a commit writes only the steps that changed.
+    CREATE TABLE steps (
+        job INTEGER, step TEXT, record TEXT NOT NULL, PRIMARY KEY (job, step)
+    ) WITHOUT ROWID;
+    INSERT INTO steps SELECT jobs.id, step.key, step.value
+        FROM jobs, json_each(jobs.record, '$.steps') AS step;
+    UPDATE jobs SET record = json_set(json_remove(record, '$.steps'), '$.counts', json((
+        SELECT json_group_object(state, total) FROM (
+            SELECT count.key AS state, sum(count.value) AS total
+            FROM steps, json_each(steps.record, '$.counts') AS count
+            WHERE steps.job = jobs.id GROUP BY count.key
+        )
+    )));
+
+    -- `lines` are the items from number `start` on, with a line break between them.
+    CREATE TABLE items (
+        job INTEGER, step TEXT, start INTEGER, lines BLOB NOT NULL, PRIMARY KEY (job, step, start)
+    );
+    CREATE TABLE dependents (
+        job INTEGER, dependent INTEGER, by_index INTEGER NOT NULL, PRIMARY KEY (job, dependent)
+    ) WITHOUT ROWID;
+
+    ALTER TABLE events ADD COLUMN step TEXT;
+    ALTER TABLE events ADD COLUMN first INTEGER;
+    ALTER TABLE events ADD COLUMN last INTEGER;
+    UPDATE events SET step = json_extract(event, '$.step'),
+        first = json_extract(event, '$.first'), last = json_extract(event, '$.last');
+
+    ALTER TABLE attempts ADD COLUMN ended REAL;
+    UPDATE attempts SET ended = json_extract(facts, '$.ended');
+    CREATE INDEX attempts_by_end ON attempts (ended);
     """,
 ]
 

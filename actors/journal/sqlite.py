@@ -3,15 +3,13 @@
 import contextlib
 import json
 import sqlite3
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
-
-from actors.effects import SavePlacements, SaveReply, SaveRuns, SaveSpec, Write
+from actors.effects import SaveSpec, Write
 from actors.journal.interface import JournalUnusable, NotStored, StoredEvent
+from actors.journal.rows import ITEMS_PER_ROW, adapter, statements
 from actors.records import (
     Attempt,
     AttemptRecord,
@@ -21,39 +19,37 @@ from actors.records import (
     NodeRecord,
     Placement,
     Status,
+    StepRecord,
     UsageRecord,
 )
-from broker.protocol import codec
+from broker.protocol import limits
 from broker.protocol.attempts import Result, Start
-from broker.protocol.ids import JobId
+from broker.protocol.ids import JobId, Selector
 from broker.protocol.requests import ListJobs
-from broker.protocol.specs import JobSpec
-from broker.protocol.states import Cause
+from broker.protocol.specs import JobSpec, StepSpec
 
 T = TypeVar("T")
 
 _PURGE_ROWS = 2_000
 _PURGE_JOBS = 100
+_SPECS_KEPT = 16
+# A job that another still waits for is kept: for its results, and so that it can be requeued.
+_AWAITED = (
+    "EXISTS (SELECT 1 FROM dependents JOIN jobs AS waiting ON waiting.id = dependent "
+    "WHERE dependents.job = jobs.id AND waiting.ended IS NULL)"
+)
 # For each table of a job's rows, the columns that single one out.
 _JOB_ROWS = {
     "events": "seq",
     "attempts": "job, step, array_index, number",
     "runs": "job, step, start",
     "job_nodes": "job, node",
+    "steps": "job, step",
+    "items": "rowid",
+    "dependents": "job, dependent",
     "specs": "job",
     "environments": "job",
 }
-
-
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-def _dump(record: object) -> str:
-    return _adapter(type(record)).dump_json(record, exclude_none=True).decode()
-
-
-# Most runs hold one of a few statuses.
-_dump_status = lru_cache(maxsize=1024)(_dump)
 
 
 class SqliteJournal:
@@ -64,36 +60,20 @@ class SqliteJournal:
         self._name = name
         self._on_new_job = on_new_job
         self._load_status = lru_cache(maxsize=1024)(lambda text: self._load(Status, text))
+        self._item_row = lru_cache(maxsize=32)(self._read_item_row)
+        self._specs: dict[JobId, tuple[JobSpec, dict[str, StepSpec]]] = {}  # the latest read
 
     def commit(self, writes: Sequence[Write]) -> None:
-        # Rows of one table keep their order. A record that is saved twice is the same object.
-        rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
-        runs: dict[tuple[Any, ...], Status | None] = {}
-        placements: dict[tuple[Any, ...], Placement | None] = {}
-        last_job = None
-        for write in {id(write): write for write in writes}.values():
-            if isinstance(write, SaveRuns):
-                runs.update({(write.job, write.step, at): s for at, s in write.runs.items()})
-            elif isinstance(write, SavePlacements):
-                placements.update({(write.node, seq): p for seq, p in write.placements.items()})
-            else:
-                for sql, row in _rows_for(write):
-                    rows[sql].append(row)
-                if isinstance(write, ClusterRecord):
-                    last_job = write.last_job
-        for key, status in runs.items():
-            if status is None:
-                rows["DELETE FROM runs WHERE job = ? AND step = ? AND start = ?"].append(key)
-            else:
-                rows["REPLACE INTO runs VALUES (?, ?, ?, ?)"].append((*key, _dump_status(status)))
-        for key, placement in placements.items():
-            if placement is None:
-                rows["DELETE FROM placements WHERE node = ? AND seq = ?"].append(key)
-            else:
-                rows["REPLACE INTO placements VALUES (?, ?, ?)"].append((*key, _dump(placement)))
+        rows = statements(writes)
         with self._transaction():
             for sql, batch in rows.items():
                 self._db.executemany(sql, batch)
+        last_job = 0
+        for write in writes:
+            if isinstance(write, ClusterRecord):
+                last_job = write.last_job
+            elif isinstance(write, SaveSpec):
+                self._specs.pop(write.job, None)
         if last_job and self._on_new_job:
             self._on_new_job(last_job)
 
@@ -113,6 +93,8 @@ class SqliteJournal:
     def jobs(self, query: ListJobs, limit: int) -> list[JobRecord]:
         tests: dict[str, object] = {
             "id > ?": query.after,
+            "id < ?": query.before,
+            "instr(lower(name), lower(?))": query.name_has,
             "owner = ?": query.owner,
             "name = ?": query.name,
             "key = ?": query.key,
@@ -124,8 +106,10 @@ class SqliteJournal:
         where = {test: value for test, value in tests.items() if value is not None}
         with_ended = any(state.ended for state in query.states) if query.states else query.ended
         clause = " AND ".join([*where, *([] if with_ended else ["ended IS NULL"])])
-        sql = f"SELECT record FROM jobs WHERE {clause} ORDER BY id LIMIT ?"
-        return [self._load(JobRecord, text) for (text,) in self._rows(sql, *where.values(), limit)]
+        order = "DESC" if query.last else ""
+        sql = f"SELECT record FROM jobs WHERE {clause} ORDER BY id {order} LIMIT ?"
+        rows = self._rows(sql, *where.values(), limit)
+        return sorted((self._load(JobRecord, text) for (text,) in rows), key=lambda job: job.id)
 
     def job_with_key(self, owner: str, key: str) -> JobId | None:
         job: JobId | None = self._value(
@@ -134,7 +118,22 @@ class SqliteJournal:
         return job
 
     def spec(self, job: JobId) -> JobSpec:
-        return self._load(JobSpec, self._value("SELECT spec FROM specs WHERE job = ?", job))
+        return self._spec(job)[0]
+
+    def step_specs(self, job: JobId) -> Mapping[str, StepSpec]:
+        return self._spec(job)[1]
+
+    def steps(self, job: JobId, names: Sequence[str]) -> dict[str, StepRecord]:
+        sql = "SELECT record FROM steps WHERE job = ? AND step = ?"
+        return {name: self._load(StepRecord, self._value(sql, job, name)) for name in names}
+
+    def item(self, job: JobId, step: str, index: int) -> str:
+        offset = (index - 1) % ITEMS_PER_ROW
+        return self._item_row(job, step, index - offset)[offset]
+
+    def dependents(self, job: JobId) -> dict[JobId, bool]:
+        rows = self._rows("SELECT dependent, by_index FROM dependents WHERE job = ?", job)
+        return {dependent: bool(by_index) for dependent, by_index in rows}
 
     def environment(self, job: JobId) -> dict[str, str] | None:
         text = self._value("SELECT environment FROM environments WHERE job = ?", job)
@@ -149,17 +148,13 @@ class SqliteJournal:
             start = rows[-1][0] + 1
 
     def attempts(self, job: JobId, step: str, first: int, last: int) -> list[AttemptRecord]:
-        sql = (
-            "SELECT array_index, node, over, facts FROM attempts "
-            "WHERE job = ? AND step = ? AND array_index BETWEEN ? AND ? "
-            "ORDER BY array_index, number"
-        )
-        records = []
-        for index, node, over, text in self._rows(sql, job, step, first, last):
-            facts = self._load(Result if over else Start, text)
-            attempt = Attempt(job, step, index, facts.attempt, facts.task)
-            records.append(AttemptRecord(attempt, node, facts))
-        return records
+        where = "job = ? AND step = ? AND array_index BETWEEN ? AND ? ORDER BY array_index, number"
+        return self._attempts(where, job, step, first, last)
+
+    def attempts_since(self, since: float, limit: int) -> list[AttemptRecord]:
+        running = self._attempts("ended IS NULL LIMIT ?", limit)
+        ended = "ended >= ? ORDER BY ended DESC LIMIT ?"
+        return running + self._attempts(ended, since, limit - len(running))
 
     def node_names(self) -> list[str]:
         return [name for (name,) in self._rows("SELECT name FROM nodes")]
@@ -171,8 +166,13 @@ class SqliteJournal:
         rows = self._rows("SELECT placement FROM placements WHERE node = ? ORDER BY seq", name)
         return self._load(NodeRecord, text), [self._load(Placement, row) for (row,) in rows]
 
-    def job_events(self, job: JobId, after: int, limit: int) -> list[StoredEvent]:
-        return self._events("job = ? AND seq > ? ORDER BY seq", job, after, limit)
+    def job_events(self, of: Selector, after: int, limit: int) -> list[StoredEvent]:
+        if of.step is None:
+            return self._events("job = ? AND seq > ? ORDER BY seq", of.job, after, limit)
+        pieces = of.indices.pieces if of.indices else [range(limits.INDEX + 1)]
+        concerns = "step IS NULL OR (step = ? AND last >= ? AND first <= ?)"
+        clause = f"job = ? AND seq > ? AND ({concerns}) ORDER BY seq"
+        return self._events(clause, of.job, after, of.step, pieces[0][0], pieces[-1][-1], limit)
 
     def node_events(self, node: str, after: int, limit: int, latest: bool) -> list[StoredEvent]:
         clause = f"about_node = ? AND seq > ? ORDER BY seq {'DESC' if latest else ''}"
@@ -193,7 +193,7 @@ class SqliteJournal:
         doomed = "job IN (SELECT job FROM purging)"
         with self._transaction():
             if self._value("SELECT job FROM purging") is None:
-                old = f"SELECT id FROM jobs WHERE ended < ? LIMIT {_PURGE_JOBS}"
+                old = f"SELECT id FROM jobs WHERE ended < ? AND NOT {_AWAITED} LIMIT {_PURGE_JOBS}"
                 self._db.execute(f"INSERT INTO purging {old}", (ended_before,))
                 self._db.execute("DELETE FROM jobs WHERE id IN (SELECT job FROM purging)")
             deleted = sum(delete(table, key, doomed) for table, key in _JOB_ROWS.items())
@@ -205,6 +205,30 @@ class SqliteJournal:
 
     def close(self) -> None:
         self._db.close()
+
+    def _spec(self, job: JobId) -> tuple[JobSpec, dict[str, StepSpec]]:
+        found = self._specs.pop(job, None)
+        if found is None:
+            spec = self._load(JobSpec, self._value("SELECT spec FROM specs WHERE job = ?", job))
+            found = spec, {step.name: step for step in spec.steps}
+        self._specs[job] = found
+        if len(self._specs) > _SPECS_KEPT:
+            del self._specs[next(iter(self._specs))]
+        return found
+
+    def _read_item_row(self, job: JobId, step: str, start: int) -> list[str]:
+        sql = "SELECT lines FROM items WHERE job = ? AND step = ? AND start = ?"
+        lines: bytes = self._value(sql, job, step, start)
+        return lines.decode().split("\n")
+
+    def _attempts(self, where: str, *values: object) -> list[AttemptRecord]:
+        sql = f"SELECT job, step, array_index, node, over, facts FROM attempts WHERE {where}"
+        records = []
+        for job, step, index, node, over, text in self._rows(sql, *values):
+            facts = self._load(Result if over else Start, text)
+            attempt = Attempt(job, step, index, facts.attempt, facts.task)
+            records.append(AttemptRecord(attempt, node, facts))
+        return records
 
     def _events(self, clause: str, *values: object) -> list[StoredEvent]:
         rows = self._rows(f"SELECT seq, event FROM events WHERE {clause} LIMIT ?", *values)
@@ -222,7 +246,7 @@ class SqliteJournal:
 
     def _load(self, kind: type[T], text: str | None) -> T:
         try:
-            record: T = _adapter(kind).validate_json(text or "")
+            record: T = adapter(kind).validate_json(text or "")
         except ValueError:
             raise damaged(self._name, f"a stored {kind.__name__} cannot be read") from None
         return record
@@ -249,52 +273,3 @@ def damaged(name: str, how: str) -> JournalUnusable:
         f"the journal {name} is damaged: {how}. Put back a copy, or for an empty cluster move away "
         "its folder and every node's spool"
     )
-
-
-def _rows_for(write: Write) -> Iterator[tuple[str, tuple[Any, ...]]]:
-    match write:
-        case AttemptRecord(attempt, node, facts):
-            row = (*attempt[:4], node, isinstance(facts, Result), _dump(facts))
-            yield "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?)", row
-            yield "INSERT OR IGNORE INTO job_nodes VALUES (?, ?)", (attempt.job, node)
-        case EventRecord():
-            concerns_node = write.job is None or write.cause in (
-                Cause.NODE_LOST,
-                Cause.LAUNCH_FAILED,
-            )
-            yield (
-                "INSERT INTO events (at, job, about_node, event) VALUES (?, ?, ?, ?)",
-                (write.at, write.job, write.node if concerns_node else None, _dump(write)),
-            )
-        case JobRecord():
-            yield (
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
-                "SET state = excluded.state, ended = excluded.ended, record = excluded.record",
-                (
-                    write.id,
-                    write.owner,
-                    write.name,
-                    write.key,
-                    write.state,
-                    write.ended,
-                    _dump(write),
-                ),
-            )
-        case SaveSpec(job, spec):
-            yield (
-                "REPLACE INTO specs VALUES (?, ?)",
-                (job, _dump(spec.model_copy(update={"env": None}))),
-            )
-            if spec.env is not None:
-                yield "INSERT INTO environments VALUES (?, ?)", (job, json.dumps(spec.env))
-        case NodeRecord():
-            yield "REPLACE INTO nodes VALUES (?, ?)", (write.name, _dump(write))
-        case UsageRecord(user, usage, at):
-            yield "REPLACE INTO usage VALUES (?, ?, ?)", (user, usage, at)
-        case ClusterRecord():
-            yield "REPLACE INTO cluster VALUES (1, ?)", (_dump(write),)
-        case SaveReply(user, reply, at):
-            yield (
-                "REPLACE INTO replies VALUES (?, ?, ?, ?)",
-                (user, reply.id, at, codec.encode(reply)),
-            )

@@ -1,22 +1,47 @@
 """Completes a submitted job with the site's defaults, so that nothing later has to guess."""
 
 import re
+from typing import NamedTuple
 
 from actors.settings import SchedulerSettings
-from broker.protocol import limits
+from broker.protocol import graph, limits
+from broker.protocol.indices import Array
 from broker.protocol.specs import JobOptions, JobSpec, StepOptions, StepSpec, given, varies_by_task
 from broker.protocol.text import printable
+
+
+class Shape(NamedTuple):
+    array: Array | None
+    items_of: str | None
+
+
+def shapes_of(spec: JobSpec) -> dict[str, Shape]:
+    """A step that follows another index by index has its indices and items, if none of its own."""
+    steps = {step.name: step for step in spec.steps}
+    follows = any(step.after_each for step in spec.steps)
+    shapes: dict[str, Shape] = {}
+    for name in graph.in_order(spec.steps) if follows else steps:
+        step = steps[name]
+        above = [shapes[each] for each in step.after_each or ()]
+        inherited = (Array(each.array.indices) for each in above if each.array)
+        lists = (each.items_of for each in above if each.items_of is not None)
+        shapes[name] = Shape(
+            step.array or next(inherited, None), name if step.items else next(lists, None)
+        )
+    return shapes
 
 
 def complete(spec: JobSpec, settings: SchedulerSettings) -> JobSpec:
     stop, defaults = settings.stop, settings.defaults
     for_steps = {"cpus": 1, "grace": stop.grace, "on_stop_timeout": stop.on_stop_timeout}
     for_steps |= given(defaults, StepOptions)
+    shapes = shapes_of(spec)
     steps = tuple(
         step.model_copy(
             update=for_steps
             | given(step, StepOptions)
             | {"label": (defaults.label or {}) | (step.label or {})}
+            | shapes[step.name]._asdict()
         )
         for step in spec.steps
     )
@@ -31,6 +56,10 @@ def warnings_for(step: StepSpec) -> list[str]:
     warnings = []
     if step.warn_signal and not step.time_limit:
         warnings.append("the warning signal will not be sent, because there is no time limit")
+    if step.retries and step.no_rerun:
+        warnings.append("a failed task will not be retried, because of no_rerun")
+    if step.straggler_limit and len(step.indices) < 3:
+        warnings.append("the straggler limit does nothing without an array of 3 tasks or more")
     for option, template in (("output", step.output), ("error", step.error)):
         if template and re.search("%[jAaN]", re.split(r"[/\\]", template)[-1]):
             warnings.append(f"% means nothing in the {option} file's name; use {{job}}, {{index}}")

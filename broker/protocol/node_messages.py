@@ -208,6 +208,7 @@ class SendOutput(Message):
     job: JobIdField
     task: TaskIdField
     attempt: Number
+    owner: str | None = None  # of the job: its files are read as that account
     parts: dict[StreamName, OutputPart]
     wait: Duration = 0
 

@@ -145,7 +145,10 @@ class ListJobs(Request):
     name: Name | None = None
     node: NodeName | None = None
     key: Name | None = None
+    name_has: Name | None = None  # part of the name, in any case
     after: Number = 0
+    before: Number | None = None  # only ids below this
+    last: Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)] | None = None  # the newest, in one page
 
 
 class GetJob(Request):

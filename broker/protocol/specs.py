@@ -252,6 +252,11 @@ class JobSpec(JobOptions):
     def joins(self) -> Iterator[tuple[Join, JobId]]:
         return _joins(self)
 
+    def without_bulk(self) -> Self:
+        """Without the environment and the items, which stay on disk."""
+        steps = (s.model_copy(update={"items": None}) if s.items else s for s in self.steps)
+        return self.model_copy(update={"env": None, "steps": tuple(steps)})
+
 
 def _joins(spec: StepSpec | JobSpec) -> Iterator[tuple[Join, Any]]:
     return ((join, each) for join in _JOINS for each in dict.fromkeys(getattr(spec, join) or ()))

@@ -36,6 +36,7 @@ class Stop(Model):
     grace: float | None = None
     let_run: bool = False
     whole_job: bool = False
+    whole_step: bool = False  # it reached max_failures
 
 
 class Exclusion(Model):

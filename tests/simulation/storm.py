@@ -242,7 +242,7 @@ class Storm:
     def _story(self, task):
         if task is None:
             return ""
-        events = self.world.journal.job_events(Selector.parse(task).job, 0, 10_000)
+        events = self.world.journal.job_events(Selector(Selector.parse(task).job), 0, 10_000)
         lines = [
             f"{e.at:9.3f} {e.kind} {e.subject} #{e.attempt} {e.node} {e.message}" for _, e in events
         ]

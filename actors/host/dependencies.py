@@ -1,0 +1,122 @@
+"""Says what keeps a step or a task waiting within its workflow, as of now."""
+
+from collections.abc import Iterator
+
+from actors.host.system import ActorSystem
+from actors.job.flow import heads_the_job
+from actors.job.state import Job
+from actors.job.step import Step
+from actors.records import Verdict
+from broker.protocol.graph import Join
+from broker.protocol.ids import JobId, task_id
+from broker.protocol.states import Reason, State
+from broker.protocol.units import counted
+from broker.protocol.views import Waiting
+
+_NAMED = 3
+_MAX_LOOKS = 200  # for a failure far up a chain of after_each
+_UNTIL = {Join.AFTER: "to succeed", Join.ANY: "to end", Join.FAILURE: "to fail"}
+
+
+def of_step(job: Job, step: Step) -> Waiting | None:
+    """What holds back all of its tasks."""
+    job_id = job.record.id
+    if step.halted:
+        return _failed(
+            f"{_id(job, step)} has reached max_failures, which is {step.spec.max_failures}",
+            f"`hopq requeue {job_id}` runs the failed tasks again, and the rest",
+        )
+    if waiting := of_parents(job):
+        return waiting
+    if step.gate.verdict is not Verdict.PASSED:
+        upstream = (
+            (Join.ANY if step.spec.always else join, _id(job, above), above.verdict, job_id)
+            for join, name in step.spec.joins()
+            for above in [job.steps[name]]
+        )
+        return _explain(step.gate.verdict, list(upstream))
+    if not step.open:
+        others = counted(job.flow.pending_before_last, "other step")
+        return Waiting(reason=Reason.DEPENDENCY, detail=f"it runs last, after {others}")
+    return None
+
+
+def of_parents(job: Job) -> Waiting | None:
+    verdict, fared = job.flow.parents.verdict, job.record.parents
+    if verdict is Verdict.PASSED:
+        return None
+    parents = [(join, f"job {each}", fared[each], each) for join, each in job.spec.joins()]
+    return _explain(verdict, parents)
+
+
+def of_task(system: ActorSystem, job: Job, step: Step, index: int) -> Waiting:
+    """For a task that awaits others with its index."""
+    direct = list(_awaited(system, job, step, index))
+    todo, seen = list(direct), {above for _, above in direct}
+    while todo and len(seen) < _MAX_LOOKS:
+        owner, above = todo.pop()
+        status = above.table[above.spec.indices.position(index)]
+        stuck = Verdict.FAILED, Verdict.SKIPPED
+        is_over = above.verdict in stuck or above.gate.verdict in stuck or above.closed
+        if status.state.ended or (status.node is None and (is_over or owner.record.state.ended)):
+            task = above.spec.task_id(owner.record.id, index)
+            how = {State.FAILED: "failed", State.CANCELED: "was canceled"}.get(status.state)
+            again = task if how else owner.record.id
+            return _failed(f"{task} {how or 'did not run'}", _revival(again))
+        if status.awaits:
+            further = [
+                each for each in _awaited(system, owner, above, index) if each[1] not in seen
+            ]
+            seen.update(each for _, each in further)
+            todo += further
+    tasks = [str(above.spec.task_id(owner.record.id, index)) for owner, above in direct]
+    if not tasks:
+        return _failed("the job that it follows is no longer kept", None)
+    return Waiting(reason=Reason.DEPENDENCY, detail=f"waits for {_some(tasks)} to succeed")
+
+
+def _awaited(system: ActorSystem, job: Job, step: Step, index: int) -> Iterator[tuple[Job, Step]]:
+    found = [(job, job.steps[name]) for name in step.spec.after_each or ()]
+    if heads_the_job(step.spec):
+        parents = filter(None, map(system.look_at, job.spec.after_each or ()))
+        found = [(parent, next(iter(parent.steps.values()))) for parent in parents]
+    for owner, above in found:
+        if above.table[above.spec.indices.position(index)].state is not State.FINISHED:
+            yield owner, above
+
+
+def _explain(gate: Verdict, upstream: list[tuple[Join, str, Verdict, JobId]]) -> Waiting:
+    def those(join: Join, verdict: Verdict) -> list[str]:
+        return [name for how, name, fared, _ in upstream if (how, fared) == (join, verdict)]
+
+    if gate is Verdict.PENDING:
+        waits = [
+            f"{_some(names)} {until}"
+            for join, until in _UNTIL.items()
+            if (names := those(join, Verdict.PENDING))
+        ]
+        return Waiting(reason=Reason.DEPENDENCY, detail=f"waits for {', and for '.join(waits)}")
+    if gate is Verdict.FAILED:
+        first = next(j for how, _, fared, j in upstream if (how, fared) == (Join.AFTER, gate))
+        return _failed(f"{_some(those(Join.AFTER, gate))} did not succeed", _revival(first))
+    if skipped := those(Join.AFTER, Verdict.SKIPPED):
+        return _failed(f"{_some(skipped)} did not run, since nothing failed", None)
+    watched = [name for join, name, _, _ in upstream if join is Join.FAILURE]
+    return _failed(f"it runs only after a failure, and {_some(watched)} did not fail", None)
+
+
+def _failed(detail: str, advice: str | None) -> Waiting:
+    return Waiting(reason=Reason.DEPENDENCY_FAILED, detail=detail, advice=advice)
+
+
+def _revival(target: object) -> str:
+    return f"it runs if that succeeds after `hopq requeue {target}`"
+
+
+def _id(job: Job, step: Step) -> str:
+    return task_id(job.record.id, step.spec.name, None)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED
+    return ", ".join(names[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,102 @@
+"""Describes jobs for users."""
+
+from actors.host.reasons import Reasons
+from actors.host.system import ActorSystem
+from actors.host.task_views import TaskViews
+from actors.job.selecting import select
+from actors.journal.interface import Journal
+from actors.messages import Now
+from actors.records import JobRecord, Verdict
+from broker.protocol import limits
+from broker.protocol.graph import Join
+from broker.protocol.ids import Selector, task_id
+from broker.protocol.requests import GetJob, JobReply
+from broker.protocol.specs import StepSpec
+from broker.protocol.states import State
+from broker.protocol.views import HookInfo, JobDetails, JobInfo, Progress, when
+
+_PAGE_BYTES = limits.MESSAGE_BYTES // 8
+# The state of several tasks is the first of these that any of them has.
+_BY_WEIGHT = State.RUNNING, State.STOPPING, State.QUEUED, State.HELD, State.FAILED, State.CANCELED
+
+
+class JobViews:
+    def __init__(self, journal: Journal, system: ActorSystem, now: Now) -> None:
+        self._journal = journal
+        self._system = system
+        self._now = now
+
+    def info(self, job: JobRecord, full: bool = False) -> JobInfo:
+        waiting, hold = Reasons(self._system, self._now, full).of_job(job)
+        return JobInfo(
+            id=job.id,
+            name=job.name,
+            owner=job.owner,
+            state=job.state,
+            counts=dict.fromkeys(State, 0) | job.counts,
+            waiting=waiting,
+            hold=hold,
+            stop=job.stop,
+            key=job.key,
+            submitted=when(job.submitted),
+            started=when(job.started) if job.started else None,
+            ended=when(job.ended) if job.ended else None,
+        )
+
+    def details(self, job: JobRecord, query: GetJob, may_read: bool) -> JobReply:
+        spec = self._journal.spec(job.id)
+        steps, after = self._steps(query)
+        records = self._journal.steps(job.id, [step.name for step in steps])
+        hooks = (
+            HookInfo(
+                id=task_id(job.id, run.step, run.index),
+                hook=run.step,
+                node=run.node,
+                state=run.state,
+                message=run.message,
+            )
+            for run in job.hooks
+        )
+        details = JobDetails(
+            **dict(self.info(job, full=True)),
+            **{join.value: getattr(spec, join) for join in Join},
+            steps=steps if may_read else (),
+            step_counts={
+                name: {state: count for state, count in record.counts.items() if count}
+                for name, record in records.items()
+            },
+            node_setup=spec.node_setup if may_read else None,
+            node_cleanup=spec.node_cleanup if may_read else None,
+            hooks=tuple(hooks),
+        )
+        return JobReply(id=query.id, job=details, next=after)
+
+    def progress(self, record: JobRecord, selector: Selector) -> Progress:
+        job, tasks = self.info(record), TaskViews(self._journal, self._system, self._now)
+        state, counts, done = job.state, job.counts, job.state.ended
+        if selector.step is not None:
+            counts = tasks.count(selector)
+            state = next((state for state in _BY_WEIGHT if counts[state]), State.FINISHED)
+            done = done or state.ended or self._is_over(record, selector.step)
+        return Progress(
+            id=str(selector),
+            state=state,
+            counts=counts,
+            done=done,
+            job=job,
+            stragglers=tasks.worst_stragglers(selector),
+        )
+
+    def _is_over(self, record: JobRecord, step: str) -> bool:
+        job = None if record.stop else self._system.look_at(record.id)
+        return job is not None and job.steps[step].verdict is not Verdict.PENDING
+
+    def _steps(self, query: GetJob) -> tuple[tuple[StepSpec, ...], int | None]:
+        if query.step is not None:
+            chosen = select(self._journal.step_specs(query.job), Selector(query.job, query.step))
+            return (chosen[0][0],), None
+        every, end, size = self._journal.spec(query.job).steps, query.after, 0
+        while end < min(len(every), query.after + limits.PAGE_ROWS) and size < _PAGE_BYTES:
+            size += len(every[end].model_dump_json(exclude_none=True))
+            end += 1
+        return every[query.after : end], end if end < len(every) else None

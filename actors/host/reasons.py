@@ -1,0 +1,143 @@
+"""Why a job or a task is not running. It is worked out when asked, and never stored."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from actors.host import dependencies
+from actors.host.system import ActorSystem
+from actors.job.state import Job
+from actors.job.step import Step
+from actors.messages import Now
+from actors.records import JobRecord, Status, Verdict
+from broker.protocol.specs import StepSpec
+from broker.protocol.states import NodeState, Reason, State
+from broker.protocol.units import counted, format_duration
+from broker.protocol.views import Hold, Waiting
+
+
+class Reasons:
+    """For one query. With `full`, a reason lists the nodes that each thing rules out."""
+
+    def __init__(self, system: ActorSystem, now: Now, full: bool = False) -> None:
+        self._system = system
+        self._now = now
+        self._full = full
+        self._blocked: dict[Step, Waiting | None] = {}
+        self._lines: dict[Step, Waiting] = {}
+
+    def of_job(self, record: JobRecord) -> tuple[Waiting | None, Hold | None]:
+        """What the job's tasks wait for, and a hold that some of them are under."""
+        job = None if record.state.ended else self._system.look_at(record.id)
+        if job is None:
+            return None, None
+        steps = job.steps.values()
+        held = (
+            status.hold
+            for step in (steps if job.count(State.HELD) else ())
+            if step.table.counts[State.HELD]
+            for _, status in step.table.runs(step.everything)
+            if status.state is State.HELD
+        )
+        hold = record.hold or next(held, None)
+        placed = [status for step in steps for status in step.table.placed.values()]
+        ready = (step for step in steps if step.may_start and step.table.ready)
+        reasons = chain(
+            (self._in_line(job, step) for step in ready),
+            [_held(hold) if hold and job.count(State.HELD) and not record.stop else None],
+            (self._unreachable(s) for s in placed if not s.state.ended),
+            (_on_its_way(s) for s in placed if record.state is State.QUEUED),
+            self._of_the_rest(job),
+        )
+        return next(filter(None, reasons), None), hold
+
+    def of_task(
+        self, record: JobRecord, spec: StepSpec, index: int, status: Status
+    ) -> Waiting | None:
+        if status.state is State.HELD and status.hold:
+            return _held(status.hold)
+        waiting = None if record.state.ended else self._unreachable(status)
+        if waiting or status.state is not State.QUEUED:
+            return waiting
+        if record.stop and (record.state.ended or not spec.always):
+            return None
+        if status.node and not status.abandoned:
+            return _on_its_way(status)
+        job = self._system.look_at(record.id)
+        return self._of_queued(job, job.steps[spec.name], index, status) if job else None
+
+    def _of_queued(self, job: Job, step: Step, index: int, status: Status) -> Waiting | None:
+        if step not in self._blocked:
+            self._blocked[step] = dependencies.of_step(job, step)
+        if blocked := self._blocked[step]:
+            return blocked
+        if status.awaits:
+            return dependencies.of_task(self._system, job, step, index)
+        if not step.may_start:
+            return None
+        if status.not_before is not None:
+            left = format_duration(max(status.not_before - self._now.steady, 0))
+            retry = f"retry {status.failures} of {step.spec.retries}"
+            detail = f"it failed on {status.failed_on} ({status.cause}); {retry} is due in {left}"
+            return Waiting(reason=Reason.BACKOFF, detail=detail)
+        return _on_its_way(status) or self._in_line(job, step)
+
+    def _of_the_rest(self, job: Job) -> Iterator[Waiting | None]:
+        """The tasks that want no node yet, though they may come to."""
+        for step in job.steps.values():
+            if step.verdict is not Verdict.PENDING or step.closed:
+                continue
+            if not step.table.counts[State.QUEUED]:
+                continue
+            span, status = next(
+                (span, status)
+                for span, status in step.table.runs(step.everything)
+                if status.state is State.QUEUED
+            )
+            waiting = self._of_queued(job, step, step.spec.indices.at(span.start), status)
+            # One branch that will not run does not block a job in which others still may.
+            blocks = job.flow.parents.verdict is not Verdict.PASSED or self._has_run_dry(job)
+            if waiting and not status.node:
+                yield waiting if blocks or waiting.reason is not Reason.DEPENDENCY_FAILED else None
+
+    def _has_run_dry(self, job: Job) -> bool:
+        followed = job.spec.after_each or ()
+        over = all(job.record.parents[parent] is not Verdict.PENDING for parent in followed)
+        return bool(followed) and over and not job.has_live_tasks() and not job.flow.active
+
+    def _in_line(self, job: Job, step: Step) -> Waiting:
+        if not step.throttle_room:
+            at_once = counted(len(step.table.placed), "task")
+            return Waiting(
+                reason=Reason.THROTTLE, detail=f"the array may run only {at_once} at once"
+            )
+        if step not in self._lines:
+            actor = self._system.live_job(job.record.id)
+            assert actor is not None
+            demand = actor.demand(job, step)
+            self._lines[step] = self._system.scheduler.explain(demand, self._now, full=self._full)
+        return self._lines[step]
+
+    def _unreachable(self, status: Status) -> Waiting | None:
+        node = self._system.node(status.node) if status.node else None
+        if node is None or node.record.state is NodeState.UP:
+            return None
+        if status.abandoned:
+            then = "its last attempt may still be alive there, so it waits until the node is down"
+        elif status.state is State.STOPPING:
+            then = "it ends when the node is back or down, or at once with `cancel --force`"
+        else:
+            then = "it goes on if the node comes back soon, and is lost if not"
+        detail = f"{status.node} is {node.record.state}: {then}"
+        return Waiting(reason=Reason.NODES_UNAVAILABLE, detail=detail)
+
+
+def _on_its_way(status: Status) -> Waiting | None:
+    if status.node is None:
+        return None
+    return Waiting(reason=Reason.RESOURCES, detail=f"it is about to start on {status.node}")
+
+
+def _held(hold: Hold) -> Waiting:
+    who = f" by {hold.by}" if hold.cause is None else f" after {hold.cause} on {hold.node}"
+    detail = f"{hold.kind} hold{who}" + (f": {hold.message}" if hold.message else "")
+    return Waiting(reason=Reason.HELD, detail=detail)

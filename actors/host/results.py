@@ -1,0 +1,106 @@
+"""Reads the entries of a dependent task's HOPQ_RESULTS from the journal."""
+
+from collections.abc import Iterator, Mapping
+
+from actors.host import stored_tasks
+from actors.job.flow import heads_the_job
+from actors.journal.interface import Journal
+from actors.records import JobRecord
+from broker.protocol import limits
+from broker.protocol.graph import Join
+from broker.protocol.ids import JobId
+from broker.protocol.specs import StepSpec
+from broker.protocol.upstream import Cursor, Upstream
+
+_PAGE_CHARS = limits.MESSAGE_BYTES // 8
+_ENTRY_CHARS = 400
+_STEP_COST = 4  # of beginning on a step, in entries
+
+
+def shared_steps(steps: Mapping[str, StepSpec], step: StepSpec) -> list[StepSpec]:
+    """The steps of its own job whose every task is upstream of each of its tasks."""
+    named = [steps[name] for join, name in step.joins() if join is not Join.EACH]
+    return named or [each for each in steps.values() if step.always and not each.always]
+
+
+def weight(entries: tuple[Upstream, ...]) -> int:
+    return sum(_ENTRY_CHARS + len(entry.item or "") for entry in entries)
+
+
+class ResultsReader:
+    """For the tasks of one step."""
+
+    def __init__(self, journal: Journal, job: JobId, step: str) -> None:
+        self._journal = journal
+        self._job = job
+        self._spec = journal.spec(job)
+        self._steps = journal.step_specs(job)
+        self._step = self._steps[step]
+        self._records: dict[JobId, JobRecord | None] = {}
+
+    def page(self, after: Cursor, most: int) -> tuple[tuple[Upstream, ...], Cursor | None]:
+        """The cursor counts steps or parents, and tasks within one of those."""
+        entries: list[Upstream] = []
+        cost = chars = 0
+        for source, job, steps in self._sources(after[0]):
+            skip, passed = after[1] if source == after[0] else 0, 0
+            for step in steps:
+                size = len(step.indices)
+                start = max(skip - passed, 0)
+                cost += _STEP_COST * (start < size)
+                for entry in self._read(job, step, range(start, min(size, start + most + 1))):
+                    if entries and (cost > most or chars > _PAGE_CHARS):
+                        return tuple(entries), (source, passed + start)
+                    entries.append(entry)
+                    start, cost, chars = start + 1, cost + 1, chars + weight((entry,))
+                passed += size
+        return tuple(entries), None
+
+    def own(self, index: int) -> tuple[Upstream, ...] | None:
+        """The tasks with its index, in what it follows through after_each."""
+        followed = [(self._job, self._steps[n]) for n in dict.fromkeys(self._step.after_each or ())]
+        if heads_the_job(self._step):
+            parents = filter(self._record, dict.fromkeys(self._spec.after_each or ()))
+            followed = [(parent, self._journal.spec(parent).steps[0]) for parent in parents]
+        entries = (
+            entry
+            for job, step in followed
+            for at in [step.indices.position(index)]
+            for entry in self._read(job, step, range(at, at + 1))
+        )
+        return tuple(entries) or None
+
+    def _sources(self, first: int) -> Iterator[tuple[int, JobId, tuple[StepSpec, ...]]]:
+        if not heads_the_job(self._step):
+            for number, step in enumerate(shared_steps(self._steps, self._step)[first:], first):
+                yield number, self._job, (step,)
+            return
+        parents = [parent for join, parent in self._spec.joins() if join is not Join.EACH]
+        for number, parent in enumerate(parents[first:], first):
+            if self._record(parent):  # or it has been purged
+                yield number, parent, self._journal.spec(parent).steps
+
+    def _read(self, job: JobId, step: StepSpec, span: range) -> Iterator[Upstream]:
+        journal, theirs, ours = self._journal, self._record(job), self._record(self._job)
+        may_read = theirs is not None and ours is not None and theirs.owner == ours.owner
+        for part, status in stored_tasks.runs(journal, job, step, [span]):
+            for index, record in stored_tasks.with_attempts(journal, job, step, part, status):
+                result = stored_tasks.result_of(record)
+                yield Upstream(
+                    id=step.task_id(job, index),
+                    step=step.name or None,
+                    index=index,
+                    item=stored_tasks.item_of(journal, job, step, index) if may_read else None,
+                    state=status.state,
+                    cause=status.cause if status.state.ended else None,
+                    exit_code=result.exit_code if result else None,
+                    signal=result.signal if result else None,
+                    attempt=status.attempt or None,
+                    node=record.node if record else None,
+                    run_time=result.run_time if result else None,
+                )
+
+    def _record(self, job: JobId) -> JobRecord | None:
+        if job not in self._records:
+            self._records[job] = self._journal.job(job)
+        return self._records[job]

@@ -1,0 +1,46 @@
+"""Walks a step's tasks as the journal has them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+
+from actors.journal.interface import Journal
+from actors.records import AttemptRecord, Status
+from broker.protocol.attempts import Result
+from broker.protocol.ids import JobId
+from broker.protocol.specs import StepSpec
+from broker.protocol.states import Cause, State
+
+
+def runs(
+    journal: Journal, job: JobId, step: StepSpec, spans: Iterable[range], start: int = 0
+) -> Iterator[tuple[range, Status]]:
+    for span in spans:
+        low = max(span.start, start)
+        if low >= span.stop:
+            continue
+        stored = chain(journal.runs(job, step.name, low), [(span.stop, Status())])
+        for (first, status), (after, _) in pairwise(stored):
+            yield range(max(first, low), min(after, span.stop)), status
+            if after >= span.stop:
+                break
+
+
+def with_attempts(
+    journal: Journal, job: JobId, step: StepSpec, span: range, status: Status
+) -> Iterator[tuple[int, AttemptRecord | None]]:
+    """Each index of one run, with the attempt that accounts for its state, if one does."""
+    at, found = step.indices.at, {}
+    hold = status.hold if status.state is State.HELD else None
+    has_run = status.state not in (State.QUEUED, State.HELD, State.CANCELED)
+    if status.attempt and (has_run or (hold and hold.cause is Cause.LAUNCH_FAILED)):
+        records = journal.attempts(job, step.name, at(span[0]), at(span[-1]))
+        found = {r.attempt.array_index: r for r in records if r.attempt.number == status.attempt}
+    return ((index, found.get(index)) for index in chain.from_iterable(step.indices.indices(span)))
+
+
+def result_of(record: AttemptRecord | None) -> Result | None:
+    return record.facts if record and isinstance(record.facts, Result) else None
+
+
+def item_of(journal: Journal, job: JobId, step: StepSpec, index: int) -> str | None:
+    return None if step.items_of is None else journal.item(job, step.items_of, index)

@@ -1,0 +1,80 @@
+"""Refuses a job or a change for what only the journal and the settings can show to be wrong."""
+
+from actors.host.results import shared_steps
+from actors.job.flow import heads_the_job
+from actors.journal.interface import Journal
+from actors.messages import Caller
+from actors.records import JobRecord
+from actors.scheduler.admission import shapes_of
+from actors.settings import SchedulerSettings
+from broker.protocol import graph, limits
+from broker.protocol.graph import Join
+from broker.protocol.ids import JobId
+from broker.protocol.requests import CheckJob, Refuse, Request, Submit, Update
+from broker.protocol.specs import JobSpec, StepOptions
+
+
+def vet(request: Request, caller: Caller, journal: Journal, settings: SchedulerSettings) -> None:
+    """Raises Refuse."""
+    if isinstance(request, Update):
+        _check_priority(request.changes, caller, settings)
+    elif isinstance(request, Submit | CheckJob):
+        spec = request.job
+        for step in spec.steps:
+            _check_priority(step, caller, settings)
+        inherited = 0
+        for join, parent in spec.joins():
+            record = find_job(journal, parent, "it cannot wait for a job that is not there: ")
+            if join is Join.EACH:
+                _check_indices(spec, parent, journal.spec(parent))
+            else:
+                inherited += sum(record.counts.values())
+        _check_results(spec, inherited, settings)
+
+
+def find_job(journal: Journal, job: JobId, preface: str = "") -> JobRecord:
+    if record := journal.job(job):
+        return record
+    if 0 < job <= journal.cluster().last_job:
+        gone = f"job {job} ended long ago, and its history has been purged"
+        raise Refuse("not_found", preface + gone)
+    raise Refuse("not_found", f"{preface}there is no job {job}")
+
+
+def _check_priority(options: StepOptions, caller: Caller, settings: SchedulerSettings) -> None:
+    if options.priority is None or caller.admin:
+        return
+    most = settings.scheduling.of(caller.user).max_priority
+    if most is not None and options.priority > most:
+        raise Refuse("forbidden", f"only an administrator can give a priority above {most}")
+
+
+def _check_indices(spec: JobSpec, parent: JobId, theirs: JobSpec) -> None:
+    array = theirs.steps[0].array
+    if array is None or len(theirs.steps) > 1:
+        raise Refuse("invalid", f"after_each needs a job that is one array, and {parent} is not")
+    for step in filter(heads_the_job, spec.steps):
+        if step.array is None:
+            indices = str(array.indices)[:80]
+            reason = f"to follow job {parent} index by index it needs an array, such as {indices}"
+            raise Refuse("invalid", reason)
+        if (missing := graph.first_missing(step.indices, array.indices)) is not None:
+            raise Refuse("invalid", f"it has the index {missing}, which job {parent} does not have")
+
+
+def _check_results(spec: JobSpec, inherited: int, settings: SchedulerSettings) -> None:
+    sizes = {name: len(s.array.indices) if s.array else 1 for name, s in shapes_of(spec).items()}
+    if max(inherited, sum(sizes.values())) <= limits.RESULTS:
+        return
+    steps = {step.name: step for step in spec.steps}
+    for step in spec.steps:
+        wanted = settings.defaults.results if step.results is None else step.results
+        own = sum(sizes[each.name] for each in shared_steps(steps, step))
+        upstream = inherited if heads_the_job(step) else own
+        if wanted is not False and upstream > limits.RESULTS:
+            raise Refuse(
+                "invalid",
+                f"{f'the step {step.name!r}' if step.name else 'it'} waits for {upstream:,} tasks, "
+                f"and HOPQ_RESULTS holds at most {limits.RESULTS:,}; "
+                "do without it through --no-results, or results = false",
+            )
