@@ -8,6 +8,10 @@ from tests.simulation.machine import Machine
 from tests.simulation.world import SETTINGS, World
 
 
+def step(name, seconds=1, code=0, *traits, **options):
+    return {"name": name, "command": [str(seconds), str(code), *traits], **options}
+
+
 class Stage:
     def __init__(self, nodes=2, cpus=2, settings=SETTINGS):
         self.world = World(0, settings)
@@ -21,6 +25,27 @@ class Stage:
     def submit(self, seconds, *traits, code=0, **step):
         step["command"] = [str(seconds), str(code), *traits]
         return self.world.ask(rq.Submit, job={"steps": [step]}).job
+
+    def submit_job(self, *steps, **job):
+        """Each step is `step(...)`. Returns the job's id, or the refusal."""
+        reply = self.world.ask(rq.Submit, job={"steps": steps, **job})
+        return getattr(reply, "job", reply)
+
+    def job(self, job):
+        return self.world.ask(rq.GetJob, job=job).job
+
+    def until_ended(self, job, seconds=600):
+        assert self.world.run(seconds, until=lambda: self.world.journal.job(job).state.ended)
+        return self.job(job)
+
+    def fail(self, decide):
+        """Makes an attempt exit with 1 where `decide(task, attempt)` says so, and else with 0."""
+        for node in self.nodes:
+            node.script = lambda task, attempt, words: [
+                words[0],
+                int(bool(decide(task, attempt))),
+                *words[2:],
+            ]
 
     def do(self, kind, target, **how):
         return self.world.ask(kind, ids=[str(target)], **how).outcomes[0]

@@ -8,6 +8,7 @@ from actors.messages import Grant, News
 from actors.scheduler.actor import SchedulerActor
 from actors.settings import SchedulerSettings
 from broker.protocol import requests as rq
+from broker.protocol.ids import Selector
 from tests.simulation.stage import Stage
 from tests.simulation.world import SETTINGS
 
@@ -309,7 +310,7 @@ def test_old_history_is_purged_and_its_ids_are_not_reused():
     stage.world.run(120)
     assert "purged" in stage.world.ask(rq.GetJob, job=old).reason
     assert not stage.world.journal.attempts(old, "", 0, 5000) + stage.world.journal.job_events(
-        old, 0, 1
+        Selector(old), 0, 1
     )
     assert stage.task(live).state == "running"
     assert stage.submit(1) == live + 1
