@@ -81,23 +81,20 @@ class Reasons:
             return Waiting(reason=Reason.BACKOFF, detail=detail)
         return _on_its_way(status) or self._in_line(job, step)
 
-    def _of_the_rest(self, job: Job) -> Iterator[Waiting | None]:
+    def _of_the_rest(self, job: Job) -> Iterator[Waiting]:
         """The tasks that want no node yet, though they may come to."""
-        for step in job.steps.values():
-            if step.verdict is not Verdict.PENDING or step.closed:
-                continue
-            if not step.table.counts[State.QUEUED]:
-                continue
-            span, status = next(
-                (span, status)
+        pending = [s for s in job.steps.values() if s.verdict is Verdict.PENDING and not s.closed]
+        # One branch that will not run does not block a job in which others still may.
+        is_blocked = job.flow.parents.verdict is not Verdict.PASSED or self._has_run_dry(job)
+        for step in sorted(pending, key=lambda step: step.rank):  # the root of it comes first
+            waiting = (
+                self._of_queued(job, step, step.spec.indices.at(span.start), status)
                 for span, status in step.table.runs(step.everything)
-                if status.state is State.QUEUED
+                if status.state is State.QUEUED and not status.node
             )
-            waiting = self._of_queued(job, step, step.spec.indices.at(span.start), status)
-            # One branch that will not run does not block a job in which others still may.
-            blocks = job.flow.parents.verdict is not Verdict.PASSED or self._has_run_dry(job)
-            if waiting and not status.node:
-                yield waiting if blocks or waiting.reason is not Reason.DEPENDENCY_FAILED else None
+            first = next(waiting, None) if step.table.counts[State.QUEUED] else None
+            if first and (is_blocked or first.reason is not Reason.DEPENDENCY_FAILED):
+                yield first
 
     def _has_run_dry(self, job: Job) -> bool:
         followed = job.spec.after_each or ()

@@ -135,16 +135,29 @@ class Storm:
         world.run(60, until=lambda: all(request in world.replies for request in self.requests))
         for name in world.machines:
             world.ask(rq.Resume, node=name)
+        self._run_out()
+
+    def _run_out(self):
+        world = self.world
         deadline = world.now + _CALM_SECONDS
-        while live := world.journal.live_jobs():
+        while live := [job for job in world.journal.live_jobs() if not self._is_done_for(job)]:
             if world.now > deadline:
                 raise Broken(f"job {live[0]} never ended", str(live[0]))
-            for job in live:
-                if world.journal.job(job).counts[State.HELD]:
-                    hopeless = "missing" in self._jobs()[job]["command"]
-                    world.ask(rq.Cancel if hopeless else rq.Release, ids=[str(job)])
             world.run(5)
         world.run(10)
+
+    def _is_done_for(self, job):
+        """Whether it rightly waits for ever. Deals with its holds, as its owner would."""
+        if self.world.journal.job(job).counts[State.HELD]:
+            self.world.ask(rq.Cancel if self._is_hopeless(job) else rq.Release, ids=[str(job)])
+            return False
+        return self._is_blocked(job)
+
+    def _is_hopeless(self, job):
+        return "missing" in self._jobs()[job]["command"]
+
+    def _is_blocked(self, job):
+        return False
 
     # The promises.
 
@@ -194,8 +207,8 @@ class Storm:
         world, jobs = self.world, self._jobs()
         if world.dead_letters:
             raise Broken(f"dead letters: {world.dead_letters}")
-        if sorted(jobs) != list(range(1, len(self.steps) + 1)):
-            raise Broken(f"{len(self.steps)} submits made the jobs {sorted(jobs)}")
+        if sorted(jobs) != list(range(1, self._submits() + 1)):
+            raise Broken(f"{self._submits()} submits made the jobs {sorted(jobs)}")
         if self.live:
             raise Broken(f"{self.live[0].task} is still alive", self.live[0].task)
         rebuilt = ActorSystem(world.journal, world.settings, RebootPlan(), world.clock())
@@ -208,7 +221,11 @@ class Storm:
                 or node.record.state != "up"
             ):
                 raise Broken(f"{machine.name} is not empty and up: {node.placements}")
-        for job, step in jobs.items():
+        self._check_the_jobs()
+
+    def _check_the_jobs(self):
+        world = self.world
+        for job, step in self._jobs().items():
             tasks = world.ask(rq.ListTasks, of=str(job)).tasks
             if Counter(task.state for task in tasks) != +Counter(world.journal.job(job).counts):
                 raise Broken(f"the counts of job {job} are wrong", str(job))
@@ -235,9 +252,13 @@ class Storm:
             replies[request].job: step for request, step in self.steps.items() if request in replies
         }
 
+    def _submits(self):
+        return len(self.steps)
+
     def _status(self, task):
-        chosen = Selector.parse(task)
-        return next(iter(self.world.journal.runs(chosen.job, "", chosen.indices.at(0) - 1)))[1]
+        chosen, journal = Selector.parse(task), self.world.journal
+        position = chosen.indices.at(0) - 1 if chosen.indices else 0
+        return next(iter(journal.runs(chosen.job, chosen.step, position)))[1]
 
     def _story(self, task):
         if task is None:
