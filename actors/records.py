@@ -130,6 +130,7 @@ class Placement:
     resources: dict[str, int] | None = None
     priority: int = 0
     time_limit: float | None = None
+    grace: float = 0  # how long it may take to stop, once past its time limit
 
 
 class DrainKind(StrEnum):

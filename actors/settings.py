@@ -84,7 +84,7 @@ class SchedulingSettings(UserSettings):
 
     half_life: Period = _DAY
     gpu_weight: Annotated[float, Field(ge=0)] = 8.0  # the CPUs that a GPU counts as
-    reserve_after: Duration = 10.0  # a task that has been passed over this long gets a reservation
+    reserve_after: Duration = 10.0  # until room is held for a task with no foreseeable start
     resources: Resources = Field(default_factory=dict)  # counted across the cluster
     users: dict[Name, UserSettings] = Field(default_factory=dict)
 

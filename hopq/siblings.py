@@ -22,7 +22,7 @@ def pin() -> None:
 
 def check() -> None:
     """For a user's program, whose modules hopq must not displace: says when one is in the way."""
-    for name in ("broker", "actors", "node_worker"):
+    for name in ("broker", "actors", "node_worker"):  # a client never imports `monitoring`
         spec = find_spec(name)
         origin = spec and spec.origin
         if origin and os.path.realpath(origin) != os.path.join(_ROOT, name, "__init__.py"):

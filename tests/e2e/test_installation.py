@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-PACKAGED = ["hopq", "actors", "node_worker", "broker", "pyproject.toml", "README.md"]
+PACKAGED = ["hopq", "actors", "node_worker", "monitoring", "broker", "pyproject.toml", "README.md"]
 
 
 def call(*argv, **options):

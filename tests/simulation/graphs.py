@@ -67,7 +67,9 @@ class GraphStorm(Storm):
         for above in self.random.sample(earlier, min(pick([0, 1, 1, 2, 3]), len(earlier))):
             joins = ["after", "after", "after_any"]
             if not step["always"]:
-                joins += ["after_failure"] + ["after_each"] * 3 * bool(step["array"] and above["array"])
+                joins += ["after_failure"] + ["after_each"] * 3 * bool(
+                    step["array"] and above["array"]
+                )
             if step["always"] or not above["always"]:
                 step.setdefault(pick(joins), []).append(above["name"])
         return step

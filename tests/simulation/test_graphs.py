@@ -21,7 +21,9 @@ def test_random_workflows_run_as_their_graphs_say(seed, caplog):
 def takes_after_for_after_any(patch):
     real = Gate.add
     patch.setattr(
-        Gate, "add", lambda self, join, *rest: real(self, Join.ANY if join == "after" else join, *rest)
+        Gate,
+        "add",
+        lambda self, join, *rest: real(self, Join.ANY if join == "after" else join, *rest),
     )
 
 

@@ -21,7 +21,10 @@ def test_a_failed_dependency_leaves_its_tasks_queued_and_a_requeue_runs_only_tho
     stage = Stage()
     stage.fail(lambda task, attempt: task == "1_b_2" and attempt == 1)
     job = stage.submit_job(
-        step("a"), step("b", array="1-3", after=["a"]), step("c", after=["b"]), step("d", after=["c"])
+        step("a"),
+        step("b", array="1-3", after=["a"]),
+        step("c", after=["b"]),
+        step("d", after=["c"]),
     )
     assert why(stage, "1_c") == ("dependency", "waits for 1_b to succeed")
     assert stage.until_ended(job).state == "failed"
@@ -62,7 +65,9 @@ def test_a_handler_runs_for_a_failure_further_up_and_does_not_hide_it():
 def test_after_each_goes_index_by_index_and_hands_on_indices_and_items():
     stage = Stage(cpus=4)
     for node in stage.nodes:
-        node.script = lambda task, _, words: {"1_a_2": ["50", "0"], "1_a_3": ["1", "1"]}.get(task, words)
+        node.script = lambda task, _, words: {"1_a_2": ["50", "0"], "1_a_3": ["1", "1"]}.get(
+            task, words
+        )
     job = stage.submit_job(
         step("a", items=["x", "y", "z"]), step("b", after_each=["a"]), step("c", after_each=["b"])
     )
@@ -148,7 +153,9 @@ def test_a_job_reads_held_when_all_else_waits_for_a_held_step():
     assert (stage.job(job).state, stage.job(job).waiting.reason) == ("held", "held")
 
 
-@pytest.mark.parametrize(("tolerate", "end"), [(2, "finished"), ("20%", "finished"), ("19%", "failed")])
+@pytest.mark.parametrize(
+    ("tolerate", "end"), [(2, "finished"), ("20%", "finished"), ("19%", "failed")]
+)
 def test_tolerate_lets_a_step_pass_with_some_failures(tolerate, end):
     stage = Stage()
     stage.fail(lambda task, _: task in ("1_a_3", "1_a_7"))
