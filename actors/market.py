@@ -1,9 +1,11 @@
 """What jobs want and nodes have, as they announce it to the scheduler actor."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from actors.records import Attempt
 from broker.protocol.ids import JobId
 from broker.protocol.node_messages import Offer
 from broker.protocol.specs import StepSpec
@@ -11,9 +13,23 @@ from broker.protocol.states import NodeState
 
 StepKey = tuple[JobId, str]
 
+# Everything that is counted has a name. A site's resources start with a letter, so these are free.
+TASKS, CPUS, MEMORY, GPUS = BUILT_IN = ("#tasks", "#cpus", "#memory", "#gpus")
+Amounts = tuple[tuple[str, int], ...]  # without zeros
+
+
+def amounts_of(cpus: int, memory: int, gpus: int, resources: Iterable[tuple[str, int]]) -> Amounts:
+    """A clean-up has no CPU, and does not count as a task."""
+    counts = (TASKS, min(cpus, 1)), (CPUS, cpus), (MEMORY, memory), (GPUS, gpus), *resources
+    return tuple(each for each in counts if each[1])
+
+
+def offered(offer: Offer) -> dict[str, int]:
+    return {CPUS: offer.cpus, MEMORY: offer.memory, GPUS: offer.gpus, **offer.resources}
+
 
 class Needs(NamedTuple):
-    """What a task asks of a node. Tasks with equal needs queue together."""
+    """What a task asks of a node."""
 
     cpus: int
     memory: int
@@ -21,7 +37,12 @@ class Needs(NamedTuple):
     on_node: tuple[str, ...] = ()
     not_on_node: tuple[str, ...] = ()
     gpus: int = 0
-    resources: tuple[tuple[str, int], ...] = ()
+    resources: Amounts = ()
+    grace: float = 0  # how long it may take to stop, once past its time limit
+
+    @property
+    def amounts(self) -> Amounts:
+        return amounts_of(self.cpus, self.memory, self.gpus, self.resources)
 
 
 def needs_of(spec: StepSpec) -> Needs:
@@ -33,6 +54,7 @@ def needs_of(spec: StepSpec) -> Needs:
         spec.not_on_node or (),
         spec.gpus or 0,
         tuple(sorted((name, count) for name, count in (spec.resource or {}).items() if count)),
+        (spec.grace or 0) + ((spec.on_stop_timeout or 0) if spec.on_stop else 0),
     )
 
 
@@ -56,13 +78,55 @@ class Demand:
     flowing: frozenset[str] = frozenset()  # short tasks are ending there, so keep a backlog
     depth: int = 0  # of that backlog, in tasks for each one running
 
+    @property
+    def span(self) -> float:
+        """The longest that one of its tasks can keep its room."""
+        return self.time_limit + self.needs.grace if self.time_limit else math.inf
+
+
+class Source(NamedTuple):
+    """The step that an attempt belongs to, with what decides its place in the order."""
+
+    job: JobId
+    step: str
+    owner: str
+    priority: int
+
+
+class Claim(NamedTuple):
+    """What one attempt holds, and for how long at most."""
+
+    source: Source
+    amounts: Amounts
+    span: float
+    since: float | None = None  # None: it is not known to have started
+
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
+    """`used`, `held` and `load` are sums of `claims`, a backlog included."""
+
     node: str
     state: NodeState
     closed: str | None  # why it takes no work
     offer: Offer
-    used_cpus: int
-    used_memory: int
-    load: Mapping[StepKey, int]
+    used: Mapping[str, int]
+    held: Mapping[tuple[str, str], int]  # by user, and what is counted
+    load: Mapping[Source, int]
+    claims: Mapping[int, Claim]
+    removed: bool = False  # no longer one of the cluster's nodes, but its attempts still count
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """To a node actor: take back what this step has in the backlog."""
+
+    source: Source
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """A node is back with attempts that were given up, and whose licences may have been reused."""
+
+    node: str
+    attempts: list[tuple[Attempt, int, Claim | None]]  # with its generation; None if it has ended

@@ -1,7 +1,7 @@
 """The node actor: numbers a node's launches, and turns its reports into news for the jobs."""
 
 from actors.effects import Effect, Publish, Respond, SavePlacements, Tell
-from actors.market import Capacity
+from actors.market import Capacity, Recall, needs_of
 from actors.messages import (
     Announce,
     Asked,
@@ -101,6 +101,9 @@ class NodeActor:
                 self._launch(node, message)
             case Halt():
                 self._halt(node, message)
+            case Recall(source):
+                unstarted = (p for p in node.live() if p.start is None and not p.recalled)
+                node.recall([p for p in unstarted if p.attempt[:2] == source[:2]])
             case SendSignal(attempts, signal, request):
                 seqs = tuple(placement.seq for placement in node.find(attempts))
                 epoch = node.record.epoch
@@ -211,17 +214,24 @@ class NodeActor:
             for attempt, _ in assign.attempts:
                 node.news(attempt).lost.append(Loss(attempt, None, why))
             return
-        items = []
+        items, needs = [], needs_of(step)
+        resources = dict(needs.resources) or None
         for attempt, time_limit in assign.attempts:
             record.seq += 1
             node.save(
                 Placement(
                     record.seq,
                     attempt,
-                    step.cpus or 0,
-                    step.memory or 0,
+                    needs.cpus,
+                    needs.memory,
                     step.lost_after,
                     assign.generation,
+                    owner=assign.owner,
+                    gpus=needs.gpus,
+                    resources=resources,
+                    priority=step.priority or 0,
+                    time_limit=time_limit or step.time_limit,
+                    grace=needs.grace,
                 )
             )
             items.append(
@@ -274,11 +284,15 @@ class NodeActor:
         node.send(limit)
         for placement in placements:
             placement.limit = limit.model_copy(update={"seqs": (placement.seq,)})
+            placement.time_limit = change.time_limit
             node.save(placement)
 
     def _announce(self, node: Node) -> list[Effect]:
-        current = Withdraw(node=self._name) if node.record.removed else node.capacity()
-        if current == self._announced:
+        capacity = node.capacity()
+        current = (
+            Withdraw(node=self._name) if capacity.removed and not capacity.claims else capacity
+        )
+        if current is self._announced or current == self._announced:
             return []
         self._announced = current
         return [Tell(addresses.SCHEDULER, current)]

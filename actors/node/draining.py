@@ -9,7 +9,7 @@ from actors.records import Attempt, DrainKind, DrainRecord
 from actors.settings import RebootPlan
 from broker.protocol import addresses, limits
 from broker.protocol.ids import CLEANUP_STEP, JobId
-from broker.protocol.node_messages import Heartbeat, Reboot, StopAttempts
+from broker.protocol.node_messages import Heartbeat, Reboot
 from broker.protocol.requests import Drain, RebootNode, Refuse, RemoveNode, Resume
 from broker.protocol.states import NodeState
 from broker.protocol.units import format_duration
@@ -127,13 +127,7 @@ def reboot_failed(node: Node, reboot_id: str, error: str, now: Now) -> None:
 def _drain(node: Node, drain: DrainRecord, now: Now) -> None:
     node.record.drain = drain
     node.note("drained", now, drain.note, drain.by)
-    backlog = [p for p in node.live() if p.start is None and p.attempt.step != CLEANUP_STEP]
-    for placement in backlog:
-        placement.recalled = True
-        node.save(placement)
-    if backlog:
-        seqs = tuple(placement.seq for placement in backlog)
-        node.send(StopAttempts(epoch=node.record.epoch, seqs=seqs, order=None))
+    node.recall([p for p in node.live() if p.start is None and p.attempt.step != CLEANUP_STEP])
 
 
 def _resume(node: Node, by: str, why: str | None, now: Now) -> None:

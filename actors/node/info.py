@@ -1,13 +1,14 @@
 """Describes a node for users."""
 
+from actors.market import CPUS, GPUS, MEMORY
 from actors.node.state import Node
 from actors.records import DrainKind
 from broker.protocol.ids import HOOK_STEPS
-from broker.protocol.views import NodeInfo, when
+from broker.protocol.views import NodeInfo, ResourceInfo, when
 
 
 def node_info(node: Node) -> NodeInfo:
-    record, drain, capacity, live = node.record, node.record.drain, node.capacity(), node.live()
+    record, drain, used, live = node.record, node.record.drain, node.capacity().used, node.live()
     running = [p for p in live if p.start and not p.abandoned]
     return NodeInfo(
         name=record.name,
@@ -19,9 +20,15 @@ def node_info(node: Node) -> NodeInfo:
         rebooting=drain is not None and drain.kind is DrainKind.REBOOT,
         cpus=record.offer.cpus,
         # A backlog is not allocated: the worker starts it only as room comes free.
-        cpus_allocated=min(capacity.used_cpus, record.offer.cpus),
+        cpus_allocated=min(used.get(CPUS, 0), record.offer.cpus),
         memory=record.offer.memory,
-        memory_allocated=min(capacity.used_memory, record.offer.memory),
+        memory_allocated=min(used.get(MEMORY, 0), record.offer.memory),
+        gpus=record.offer.gpus,
+        gpus_allocated=used.get(GPUS, 0),
+        resources=tuple(
+            ResourceInfo(name=name, total=total, allocated=used.get(name, 0))
+            for name, total in sorted(record.offer.resources.items())
+        ),
         running=sum(p.attempt.step not in HOOK_STEPS for p in running),
         placed=len(live),
         labels=record.offer.labels,

@@ -3,12 +3,13 @@
 from collections import defaultdict
 
 from actors.effects import Tell
-from actors.messages import Now, Reclaim, Silence
+from actors.market import Claim, Found
+from actors.messages import Now, Silence
+from actors.node.claims import claim_of
 from actors.node.state import Node
 from actors.records import Attempt, ClusterRecord
 from actors.settings import LivenessSettings
 from broker.protocol import addresses
-from broker.protocol.ids import JobId
 from broker.protocol.node_messages import Answer, Heartbeat, StopAttempts, StopOrder
 from broker.protocol.states import NodeChange, NodeState
 from broker.protocol.units import format_duration
@@ -46,15 +47,16 @@ def take_session(node: Node, beat: Heartbeat, now: Now) -> None:
 def settle(node: Node, beat: Heartbeat) -> None:
     """Takes back what the worker has passed over, and asks for what it still has but was lost."""
     listed = {*beat.waiting, *beat.running, *beat.ended}
-    reclaims: dict[JobId, list[tuple[Attempt, int]]] = defaultdict(list)
+    found: list[tuple[Attempt, int, Claim | None]] = []
     for placement in list(node.placements.values()):
         if placement.seq not in listed:
             if placement.lost or placement.seq <= beat.seq:
                 node.give_back(placement)
         elif placement.lost and placement.order is None and placement.seq not in beat.waiting:
-            reclaims[placement.attempt.job].append((placement.attempt, placement.generation))
-    for job, attempts in reclaims.items():
-        node.out.append(Tell(addresses.job(job), Reclaim(node.record.name, attempts)))
+            claim = None if placement.seq in beat.ended else claim_of(placement)
+            found.append((placement.attempt, placement.generation, claim))
+    if found:
+        node.out.append(Tell(addresses.SCHEDULER, Found(node.record.name, found)))
 
 
 def answer(

@@ -1,15 +1,16 @@
 """One node in memory: its record, the attempts placed on it, and the news for their jobs."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from actors.effects import Effect, Publish, Tell
 from actors.market import Capacity
 from actors.messages import Loss, News, Now
+from actors.node.claims import Claims
 from actors.records import Attempt, EventRecord, NodeRecord, Placement
 from broker.protocol import addresses
 from broker.protocol.base import Message
 from broker.protocol.ids import JobId
+from broker.protocol.node_messages import StopAttempts
 from broker.protocol.states import NODE_MOVES, NodeChange, NodeState, move
 
 
@@ -18,6 +19,8 @@ class Node:
         self.record = record
         self.placements = {placement.seq: placement for placement in placements}
         self._by_attempt = {each.attempt: each for each in self.placements.values()}
+        self._claims = Claims(self.placements.values())
+        self._capacity: Capacity | None = None
         self.changed: dict[int, Placement | None] = {}
         self.dirty = False
         self.out: list[Effect] = []
@@ -32,10 +35,23 @@ class Node:
     def save(self, placement: Placement) -> None:
         self.placements[placement.seq] = self.changed[placement.seq] = placement
         self._by_attempt[placement.attempt] = placement
+        self._claims.update(placement)
+        self._capacity = None
 
     def drop(self, placement: Placement) -> None:
         del self.placements[placement.seq], self._by_attempt[placement.attempt]
         self.changed[placement.seq] = None
+        self._claims.remove(placement.seq)
+        self._capacity = None
+
+    def recall(self, placements: list[Placement]) -> None:
+        """The worker returns those of them that it has not started."""
+        for placement in placements:
+            placement.recalled = True
+            self.save(placement)
+        if placements:
+            seqs = tuple(placement.seq for placement in placements)
+            self.send(StopAttempts(epoch=self.record.epoch, seqs=seqs, order=None))
 
     def news(self, attempt: Attempt) -> News:
         if attempt.job not in self._news:
@@ -82,23 +98,29 @@ class Node:
         )
 
     def capacity(self) -> Capacity:
-        record, live = self.record, self.live()
+        """The same object for as long as nothing in it changes."""
+        record, claims, known = self.record, self._claims, self._capacity
         closed = None
-        if record.state is not NodeState.UP:
+        if record.removed:
+            closed = "removed"
+        elif record.state is not NodeState.UP:
             closed = str(record.state)
         elif record.drain:
             closed = "drained"
         elif not record.checked:
             closed = "starting"
-        return Capacity(
-            record.name,
-            record.state,
-            closed,
-            record.offer,
-            sum(placement.cpus for placement in live),
-            sum(placement.memory for placement in live),
-            Counter(placement.attempt[:2] for placement in live),
-        )
+        facts = (record.state, closed, record.offer)
+        if known is None or (known.state, known.closed, known.offer) != facts:
+            known = self._capacity = Capacity(
+                record.name,
+                *facts,
+                claims.used.copy(),
+                claims.held.copy(),
+                claims.load.copy(),
+                claims.by_seq.copy(),
+                record.removed,
+            )
+        return known
 
     def take_effects(self) -> list[Effect]:
         out, self.out = self.out, []

@@ -1,191 +1,228 @@
-"""Decides where tasks run: filter the nodes, rank them, and never give out more than they have."""
+"""One pass: gives free room to the waiting tasks in their order, and never more than there is."""
 
 import heapq
-from bisect import bisect_left, insort
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from dataclasses import dataclass, field
 
-from actors.market import Capacity, Demand, Needs, StepKey
-from broker.protocol.units import counted, format_size
+from actors.market import CPUS, GPUS, MEMORY, Amounts
+from actors.scheduler.grants import Grants
+from actors.scheduler.order import Order
+from actors.scheduler.queue import DemandQueue, Line, Sieve, Ticket, Waiter
+from actors.scheduler.reservations import Reservations
+from actors.scheduler.stock import Pool, Room, Stock, fits
 
-
-class Decision(NamedTuple):
-    demand: Demand
-    node: str
-    tasks: int
+_Choice = tuple[bool, bool, bool, bool, int, str]  # how well a node suits a task; the least is best
 
 
-def misfit(needs: Needs, node: Capacity) -> str | None:
-    """Why this node could never run such a task, as in "2 nodes ..."."""
-    if (needs.on_node and node.node not in needs.on_node) or node.node in needs.not_on_node:
-        return "ruled out by --on-node or --not-on-node"
-    for key, value in needs.labels:
-        if node.offer.labels.get(key) != value:
-            return f"without the label {key}={value}"
-    if needs.cpus > node.offer.cpus:
-        return f"with fewer than {counted(needs.cpus, 'CPU')}"
-    if needs.memory > node.offer.memory:
-        return f"with less than {format_size(needs.memory)} of memory"
-    return None
+@dataclass(slots=True, eq=False)
+class _Cursor:
+    """How far a pass has come along one line. Room only shrinks, so it never has to go back."""
 
+    line: Line
+    ticket: Ticket
+    choices: list[_Choice] = field(default_factory=list)  # a heap
+    chosen_for: Waiter | None = None
+    refused: list[_Choice] = field(default_factory=list)  # had no room for `chosen_for`
+    has_blocked: bool = False
 
-def _how_many(needs: Needs, cpus: int, memory: int) -> int:
-    by_cpus = cpus // needs.cpus
-    return max(min(by_cpus, memory // needs.memory) if needs.memory else by_cpus, 0)
-
-
-class DemandQueue:
-    """The steps that want nodes: a line for each kind of need, each in order of submission."""
-
-    def __init__(self) -> None:
-        self._demands: dict[StepKey, Demand] = {}
-        self._lines: dict[Needs, list[StepKey]] = {}
-        self.backlogged: dict[StepKey, Demand] = {}
-        self.with_bars: dict[StepKey, Demand] = {}
-
-    def update(self, demand: Demand) -> None:
-        key = (demand.job, demand.step)
-        old = self._demands.get(key)
-        if old and (not demand.count or old.needs != demand.needs):
-            self._remove(key)
-            old = None
-        self.backlogged.pop(key, None)
-        self.with_bars.pop(key, None)
-        if demand.count:
-            self._demands[key] = demand
-            if not old:
-                insort(self._lines.setdefault(demand.needs, []), key)
-            if demand.flowing:
-                self.backlogged[key] = demand
-            if demand.barred:
-                self.with_bars[key] = demand
-
-    def withdraw(self, job: int) -> None:
-        for line in list(self._lines.values()):
-            for key in line[bisect_left(line, (job, "")) : bisect_left(line, (job + 1, ""))]:
-                self._remove(key)
-
-    def heads(self) -> list[Demand]:
-        return [self._demands[line[0]] for line in self._lines.values()]
-
-    def in_order(self, exhausted: set[Needs]) -> Iterator[Demand]:
-        """Oldest first. A line is left as soon as the caller adds its needs to `exhausted`."""
-        heap = [(line[0], 0, line) for line in self._lines.values()]
-        heapq.heapify(heap)
-        while heap:
-            key, at, line = heapq.heappop(heap)
-            demand = self._demands[key]
-            yield demand
-            if demand.needs not in exhausted and at + 1 < len(line):
-                heapq.heappush(heap, (line[at + 1], at + 1, line))
-
-    def _remove(self, key: StepKey) -> None:
-        needs = self._demands.pop(key).needs
-        self.backlogged.pop(key, None)
-        self.with_bars.pop(key, None)
-        line = self._lines[needs]
-        del line[bisect_left(line, key)]
-        if not line:
-            del self._lines[needs]
-
-
-@dataclass(slots=True)
-class _Room:
-    capacity: Capacity
-    cpus: int
-    memory: int
+    def __lt__(self, other: "_Cursor") -> bool:
+        return (other.line.priority, self.ticket) < (self.line.priority, other.ticket)
 
 
 class Pass:
-    """One round of placement, on a scratch copy of what the nodes have free."""
+    def __init__(
+        self,
+        queue: DemandQueue,
+        stock: Stock,
+        reservations: Reservations,
+        order: Order,
+        grants: Grants,
+    ) -> None:
+        self._queue, self._stock, self._reservations = queue, stock, reservations
+        self._order, self._grants, self._now = order, grants, order.now
+        self._blocked: list[Waiter] = []  # had their turn, found no room, and have no reservation
+        self._most: dict[str, float] = {}
 
-    def __init__(self, queue: DemandQueue, nodes: Mapping[str, Capacity]) -> None:
-        self._queue = queue
-        self._open = {
-            name: _Room(n, n.offer.cpus - n.used_cpus, n.offer.memory - n.used_memory)
-            for name, n in nodes.items()
-            if n.closed is None
-        }
-        self._given: dict[StepKey, dict[str, int]] = {}
-        self._demands: dict[StepKey, Demand] = {}
+    def run(self) -> None:
+        stock, order = self._stock, self._order
+        if not stock.vacant:
+            return
+        lines: dict[str, list[_Cursor]] = {}
+        for line in self._queue.lines.values():
+            lines.setdefault(line.owner, []).append(_Cursor(line, line.head))
+        for cursors in lines.values():
+            heapq.heapify(cursors)
+        users = [(order.in_line(c[0].line, c[0].ticket), user) for user, c in lines.items()]
+        heapq.heapify(users)
+        holders = [each.waiter for each in self._reservations.by_step.values()]
+        holders.sort(key=lambda each: (-each.line.priority, each.ticket), reverse=True)
+        while users and stock.vacant:
+            if holders and holders[-1].line.priority >= -users[0][0].minus_priority:
+                holder = holders.pop()
+                if holder.key in self._reservations.by_step:
+                    self._place(_Cursor(holder.line, holder.ticket), holder)
+                continue
+            rank, user = heapq.heappop(users)
+            cursors = lines[user]
+            # Its rank is out of date only if one of its reserved tasks has started meanwhile.
+            if not users or rank == order.in_line(cursors[0].line, cursors[0].ticket):
+                cursor = heapq.heappop(cursors)
+                if ticket := self._serve(cursor):
+                    cursor.ticket = ticket
+                    heapq.heappush(cursors, cursor)
+            if cursors:
+                heapq.heappush(users, (order.in_line(cursors[0].line, cursors[0].ticket), user))
 
-    def run(self) -> list[Decision]:
-        free = [room for room in self._open.values() if room.cpus > 0]
-        exhausted: set[Needs] = set()
-        unmet: list[Demand] = []
-        for demand in self._queue.in_order(exhausted):
-            needs = demand.needs
-            fitting = [
-                room
-                for room in free
-                if _how_many(needs, room.cpus, room.memory) and not misfit(needs, room.capacity)
-            ]
-            if not fitting:
-                exhausted.add(needs)
-            if self._spread(demand, fitting) < demand.count:
-                unmet.append(demand)
-        for _, demand in sorted(self._queue.backlogged.items()):
-            self._backlog(demand, unmet)
-        return [
-            Decision(self._demands[key], node, count)
-            for key, nodes in self._given.items()
-            for node, count in nodes.items()
-        ]
+    def _serve(self, cursor: _Cursor) -> Ticket | None:
+        """Places one task if it can. Returns where to go on in this line."""
+        line, ticket, stock = cursor.line, cursor.ticket, self._stock
+        waiter = self._queue.at(ticket)
+        if not self._grants.left(waiter):
+            return line.find(ticket)
+        if self._place(cursor, waiter):
+            return ticket if self._grants.left(waiter) else line.find(ticket)
+        if not cursor.has_blocked:
+            most = min(
+                stock.reach(line.shape).memory, stock.limits(line.owner).get(MEMORY, math.inf)
+            )
+            if most < 0 or stock.beyond(stock.draws(line.owner, line.amounts)):
+                return None
+            if ticket.memory > most:  # it can never run, so it is not what the rest wait behind
+                return line.find(ticket, lambda memory, _: memory <= most)
+            cursor.has_blocked = True
+            if waiter.key not in self._reservations.by_step and (
+                not waiter.unforeseeable or self._order.has_waited(waiter.since)
+            ):
+                self._blocked.append(waiter)
+        sieve = self._sieve(waiter) if len(line.sizes) > 1 else None
+        return line.find(ticket, sieve) if sieve else None
 
-    def _usable(self, demand: Demand, node: str) -> bool:
-        if node in demand.barred or node in demand.preparing:
-            return False
-        return node not in demand.avoided or all(
-            name in demand.avoided or name in demand.barred or misfit(demand.needs, room.capacity)
-            for name, room in self._open.items()
+    def _place(self, cursor: _Cursor, waiter: Waiter) -> bool:
+        demand, stock, reservations = waiter.demand, self._stock, self._reservations
+        draws = stock.draws(demand.owner, waiter.amounts)
+        while True:
+            if draws and (stock.short(draws) or reservations.in_the_way(draws, demand, self._now)):
+                return False
+            if (room := self._best_room(cursor, waiter)) is None:
+                return False
+            if not (self._blocked and self._reserve_for_those_passed(room, draws)):
+                break
+        if reservations.by_step:
+            reservations.note_grant(waiter, room.name, draws, self._now)
+        self._grants.give(waiter, room)
+        return True
+
+    def _reserve_for_those_passed(self, room: Room, draws: dict[Pool, int]) -> bool:
+        """A task is about to take this room. True if an earlier one has got a reservation first."""
+        for waiter in [each for each in self._blocked if self._is_passed(each, room, draws)]:
+            self._blocked.remove(waiter)
+            waited = self._order.has_waited(waiter.since)
+            if self._reservations.make(waiter, self._now, even_if_unforeseeable=waited):
+                return True
+        return False
+
+    def _is_passed(self, waiter: Waiter, room: Room, draws: dict[Pool, int]) -> bool:
+        stock = self._stock
+        own = stock.draws(waiter.demand.owner, waiter.amounts)
+        if short := stock.short(own):  # a node is of no use to it yet
+            return any(pool in draws for pool in short)
+        return any(pool in draws for pool in own) or (
+            room.name in stock.reach(waiter.line.shape).nodes
+            and waiter.ticket.memory <= room.capacity.offer.memory
         )
 
-    def _spread(self, demand: Demand, rooms: list[_Room]) -> int:
-        """Gives each task the best node: one that suits it, then the one with most CPUs free."""
+    def _best_room(self, cursor: _Cursor, waiter: Waiter) -> Room | None:
+        if not self._might_fit(waiter.amounts):
+            return None
+        if cursor.chosen_for is not waiter:
+            self._line_up_choices(cursor, waiter)
+        choices, rooms = cursor.choices, self._stock.rooms
+        while choices:
+            room = rooms[choices[0][-1]]
+            if room.free[CPUS] < waiter.demand.needs.cpus:
+                heapq.heappop(choices)
+            elif choices[0] != (choice := self._choice(waiter, room)):
+                heapq.heapreplace(choices, choice)
+            elif fits(waiter.amounts, room.free) and self._reservations.allows_on_node(
+                room.name, waiter.demand, waiter.amounts, self._now
+            ):
+                return room
+            else:
+                cursor.refused.append(heapq.heappop(choices))
+        return None
 
-        def rank(room: _Room) -> tuple[bool, bool, int, str]:
-            node = room.capacity.node
-            return node in demand.shunned, node not in demand.prepared, -room.cpus, node
+    def _line_up_choices(self, cursor: _Cursor, waiter: Waiter) -> None:
+        """The steps of a line share one heap of nodes, as far as they agree about them."""
+        last, cursor.chosen_for = cursor.chosen_for, waiter
+        demand, ticket = waiter.demand, waiter.ticket
+        if last and (last.demand.shunned, last.demand.prepared) == (
+            demand.shunned,
+            demand.prepared,
+        ):
+            if ticket.memory < last.ticket.memory or ticket.span < last.ticket.span:
+                while cursor.refused:
+                    heapq.heappush(cursor.choices, cursor.refused.pop())
+            return
+        cursor.choices = [self._choice(waiter, room) for room in self._vacancies(cursor.line)]
+        cursor.refused = []
+        heapq.heapify(cursor.choices)
 
-        heap = [rank(room) for room in rooms if self._usable(demand, room.capacity.node)]
-        heapq.heapify(heap)
-        placed = 0
-        while heap and placed < demand.count:
-            room = self._open[heapq.heappop(heap)[-1]]
-            self._give(demand, room, 1)
-            placed += 1
-            if _how_many(demand.needs, room.cpus, room.memory):
-                heapq.heappush(heap, rank(room))
-        return placed
+    def _choice(self, waiter: Waiter, room: Room) -> _Choice:
+        demand, node = waiter.demand, room.name
+        reservation = self._reservations.by_node.get(node)
+        return (
+            node in demand.shunned,
+            node not in demand.prepared,
+            reservation is not None and reservation.waiter is not waiter,
+            room.free[GPUS] > 0 and not demand.needs.gpus,  # a GPU is no use without a CPU
+            -room.free[CPUS],
+            node,
+        )
 
-    def _backlog(self, demand: Demand, unmet: list[Demand]) -> None:
-        """Lines short tasks up behind the step's own, so that no CPU waits for a round trip."""
-        key, needs = (demand.job, demand.step), demand.needs
-        given = self._given.get(key, {})
-        left = demand.count - sum(given.values())
-        rooms = [self._open[node] for node in sorted(demand.flowing) if node in self._open]
-        for number, room in enumerate(rooms):
-            node = room.capacity.node
-            if misfit(needs, room.capacity) or not self._usable(demand, node):
+    def _vacancies(self, line: Line) -> list[Room]:
+        stock = self._stock
+        return [stock.rooms[node] for node in stock.reach(line.shape).nodes & stock.vacant]
+
+    def _most_free(self, name: str) -> float:
+        """On any one node, when it was first asked: so never too little."""
+        if name not in self._most:
+            rooms = self._stock.rooms
+            free = (rooms[node].free.get(name, math.inf) for node in self._stock.vacant)
+            self._most[name] = max(free, default=0)
+        return self._most[name]
+
+    def _might_fit(self, amounts: Amounts) -> bool:
+        return all(n <= self._most_free(name) for name, n in amounts if n > 1 or name == GPUS)
+
+    def _sieve(self, failed: Waiter) -> Sieve | None:
+        """Passes the tasks of its line that may fit where this one did not. None if none can."""
+        line, demand, stock = failed.line, failed.demand, self._stock
+        reservations, now = self._reservations, self._now
+        draws = stock.draws(line.owner, line.amounts)
+        if stock.short(draws) or not self._might_fit(line.amounts):
+            return None
+        for_any = for_brief = -1  # the most memory for any task, and for one that fits a gap
+        gap = 0.0
+        for room in self._vacancies(line):
+            if not fits(line.amounts, room.free):
                 continue
-            if any(o.job < demand.job and self._wants(o, room) for o in unmet):
-                continue  # a backlog would keep the node full for ever, and the older job out
-            own = room.capacity.load.get(key, 0) + given.get(node, 0)
-            slots = _how_many(needs, room.cpus + own * needs.cpus, room.memory + own * needs.memory)
-            share = -(-left // (len(rooms) - number))
-            count = min(slots * (1 + demand.depth) - own, share)
-            if count > 0:
-                self._give(demand, room, count)
-                left -= count
-
-    def _wants(self, demand: Demand, room: _Room) -> bool:
-        return not misfit(demand.needs, room.capacity) and self._usable(demand, room.capacity.node)
-
-    def _give(self, demand: Demand, room: _Room, count: int) -> None:
-        key, node = (demand.job, demand.step), room.capacity.node
-        room.cpus -= count * demand.needs.cpus
-        room.memory -= count * demand.needs.memory
-        self._demands[key] = demand
-        given = self._given.setdefault(key, {})
-        given[node] = given.get(node, 0) + count
+            memory = max(room.free[MEMORY], 0)
+            if reservation := reservations.by_node.get(room.name):
+                outlook = reservations.outlook(reservation, now)
+                if line.priority <= reservation.waiter.line.priority:
+                    for_brief, gap = max(for_brief, memory), max(gap, outlook.gap)
+                    spare = min(memory, outlook.spare.get(MEMORY, memory))
+                    memory = spare if fits(line.amounts, outlook.spare) else -1
+            for_any = max(for_any, memory)
+        if max(for_any, for_brief) < 0:
+            return None
+        in_the_way = reservations.in_the_way(draws, demand, now)
+        longest = min((reservations.outlook(r, now).gap for r in in_the_way), default=math.inf)
+        limited = MEMORY in stock.limits(line.owner)
+        most = max(stock.left((line.owner, MEMORY)), 0) if limited else math.inf
+        return lambda memory, span: (
+            (memory <= for_any or (memory <= for_brief and span <= gap))
+            and memory <= most
+            and span <= longest
+            and (memory < failed.ticket.memory or span < failed.ticket.span)
+        )

@@ -25,8 +25,7 @@ _BEGUN = ("running", "stopping", "finished", "failed")
 def wait(ids: tuple[str, ...], timeout: str | None, as_json: bool) -> int:
     """Wait until jobs or tasks have ended.
 
-    Exits with 1 unless all of them finished well. Says so when one is held or blocked, and
-    points out stragglers.
+    Exits with 1 unless all of them finished well. Says so when one is held or blocked.
     """
     from hopq.cli import show, waiting, words
 

@@ -1,0 +1,181 @@
+"""The steps that want nodes, kept so that a pass never has to look at them all."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from actors.market import Amounts, Demand, Needs, StepKey
+from broker.protocol.ids import JobId
+
+_BLOCK = 256
+
+# Takes a task's memory and span. It must not refuse a task and accept a larger one.
+Sieve = Callable[[int, float], bool]
+
+
+class Shape(NamedTuple):
+    """What decides the nodes that a step can use, but for its memory."""
+
+    needs: Needs
+    barred: frozenset[str]
+    preparing: frozenset[str]
+    avoided: frozenset[str]
+
+
+def shape_of(demand: Demand) -> Shape:
+    # Whether there is a better node than an avoided one does depend on memory.
+    needs = demand.needs._replace(memory=demand.needs.memory if demand.avoided else 0, grace=0)
+    return Shape(needs, demand.barred, demand.preparing, demand.avoided)
+
+
+class Ticket(NamedTuple):
+    """A step's place in its line. These sort in order of submission."""
+
+    job: JobId
+    order: int
+    step: str
+    memory: int
+    span: float
+
+
+@dataclass(slots=True)
+class _Block:
+    tickets: list[Ticket]
+    _least: tuple[int, float] | None = None
+
+    def changed(self) -> None:
+        self._least = None
+
+    def least(self) -> tuple[int, float]:
+        if self._least is None:
+            self._least = min(t.memory for t in self.tickets), min(t.span for t in self.tickets)
+        return self._least
+
+
+def _last(block: _Block) -> Ticket:
+    return block.tickets[-1]
+
+
+class Line:
+    """One user's steps of one priority and shape. Only their memory and time limits differ."""
+
+    def __init__(self, owner: str, priority: int, shape: Shape) -> None:
+        self.owner, self.priority, self.shape = owner, priority, shape
+        self.amounts = shape.needs.amounts  # the least that any of its tasks takes
+        self.sizes: Counter[tuple[int, float]] = Counter()
+        self._blocks: list[_Block] = []
+
+    def __iter__(self) -> Iterator[Ticket]:
+        return (ticket for block in self._blocks for ticket in block.tickets)
+
+    @property
+    def head(self) -> Ticket:
+        return self._blocks[0].tickets[0]
+
+    def find(self, after: Ticket | None, sieve: Sieve | None = None) -> Ticket | None:
+        """The next ticket that passes. Whole blocks are skipped by the least that they hold."""
+        blocks = self._blocks
+        if sieve and len(self.sizes) == 1:
+            return self.find(after) if sieve(*next(iter(self.sizes))) else None
+        for number in range(bisect_right(blocks, after, key=_last) if after else 0, len(blocks)):
+            tickets = blocks[number].tickets
+            if sieve is None or sieve(*blocks[number].least()):
+                for at in range(bisect_right(tickets, after) if after else 0, len(tickets)):
+                    if sieve is None or sieve(tickets[at].memory, tickets[at].span):
+                        return tickets[at]
+        return None
+
+    def add(self, ticket: Ticket) -> None:
+        self.sizes[ticket.memory, ticket.span] += 1
+        blocks = self._blocks
+        if not blocks:
+            blocks.append(_Block([ticket]))
+            return
+        number = min(bisect_left(blocks, ticket, key=_last), len(blocks) - 1)
+        tickets = blocks[number].tickets
+        insort(tickets, ticket)
+        blocks[number].changed()
+        if len(tickets) >= 2 * _BLOCK:
+            blocks[number : number + 1] = _Block(tickets[:_BLOCK]), _Block(tickets[_BLOCK:])
+
+    def remove(self, ticket: Ticket) -> None:
+        size = (ticket.memory, ticket.span)
+        self.sizes[size] -= 1
+        if not self.sizes[size]:
+            del self.sizes[size]
+        number = bisect_left(self._blocks, ticket, key=_last)
+        block = self._blocks[number]
+        del block.tickets[bisect_left(block.tickets, ticket)]
+        block.changed()
+        if not block.tickets:
+            del self._blocks[number]
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    demand: Demand
+    line: Line
+    ticket: Ticket
+    amounts: Amounts
+    since: float
+    unforeseeable: bool = False  # when it was last passed over, no node could promise it a start
+
+    @property
+    def key(self) -> StepKey:
+        return self.ticket.job, self.ticket.step
+
+
+class DemandQueue:
+    def __init__(self) -> None:
+        self._jobs: dict[JobId, dict[str, Waiter]] = {}
+        self.lines: dict[tuple[str, int, Shape], Line] = {}
+        self.with_bars: dict[Line, None] = {}
+        self.flowing: dict[StepKey, Waiter] = {}
+        self.tasks: Counter[str] = Counter()  # by user
+
+    def get(self, job: JobId, step: str) -> Waiter | None:
+        steps = self._jobs.get(job)
+        return steps.get(step) if steps else None
+
+    def at(self, ticket: Ticket) -> Waiter:
+        return self._jobs[ticket.job][ticket.step]
+
+    def update(self, demand: Demand, now: float) -> None:
+        old = self.get(demand.job, demand.step)
+        if old:
+            self._remove(old)
+        if not demand.count:
+            return
+        kind = (demand.owner, demand.priority, shape_of(demand))
+        line = self.lines.get(kind) or self.lines.setdefault(kind, Line(*kind))
+        ticket = Ticket(demand.job, demand.order, demand.step, demand.needs.memory, demand.span)
+        line.add(ticket)
+        waiter = Waiter(demand, line, ticket, demand.needs.amounts, now)
+        if old:
+            waiter.since, waiter.unforeseeable = old.since, old.unforeseeable
+        self._jobs.setdefault(demand.job, {})[demand.step] = waiter
+        self.tasks[demand.owner] += demand.count
+        if demand.barred:
+            self.with_bars[line] = None
+        if demand.flowing and not demand.needs.gpus and not demand.needs.resources:
+            self.flowing[waiter.key] = waiter
+
+    def withdraw(self, job: JobId) -> None:
+        for waiter in list(self._jobs.get(job, {}).values()):
+            self._remove(waiter)
+
+    def _remove(self, waiter: Waiter) -> None:
+        demand, line = waiter.demand, waiter.line
+        del self._jobs[demand.job][demand.step]
+        if not self._jobs[demand.job]:
+            del self._jobs[demand.job]
+        self.tasks[demand.owner] -= demand.count
+        if not self.tasks[demand.owner]:
+            del self.tasks[demand.owner]
+        self.flowing.pop(waiter.key, None)
+        line.remove(waiter.ticket)
+        if not line.sizes:
+            del self.lines[line.owner, line.priority, line.shape]
+            self.with_bars.pop(line, None)
