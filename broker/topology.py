@@ -6,22 +6,41 @@ from broker.protocol import addresses
 from broker.protocol.addresses import Address
 
 # One exchange for each direction, so that an account can be allowed some and not others.
+REQUESTS = "hopq.requests"
+REPORTS = "hopq.reports"
+HEARTBEATS = "hopq.heartbeats"
+COMMANDS = "hopq.commands"
+REPLIES = "hopq.replies"
+EVENTS = "hopq.events"
+DEAD = "hopq.dead"
+
 _EXCHANGE_FOR = {
-    "scheduler": "hopq.requests",
-    "job": "hopq.requests",
-    "node": "hopq.reports",
-    "heartbeat": "hopq.heartbeats",
-    "probe": "hopq.heartbeats",
-    "worker": "hopq.commands",
-    "workers": "hopq.commands",
-    "client": "hopq.replies",
-    "dead": "hopq.dead",
+    "scheduler": REQUESTS,
+    "job": REQUESTS,
+    "accounts": REQUESTS,
+    "node": REPORTS,
+    "heartbeat": HEARTBEATS,
+    "probe": HEARTBEATS,
+    "worker": COMMANDS,
+    "workers": COMMANDS,
+    "client": REPLIES,
+    "event": EVENTS,
+    "dead": DEAD,
 }
 EXCHANGES = tuple(dict.fromkeys(_EXCHANGE_FOR.values()))
 
 
 def exchange_for(address: str) -> str:
     return _EXCHANGE_FOR[addresses.split(address)[0]]
+
+
+def routing_key(address: str) -> str:
+    """The address itself, but `task.failed` for `event.task.failed`."""
+    return address.removeprefix("event.")
+
+
+def belongs_on(exchange: str, address: str) -> bool:
+    return _EXCHANGE_FOR.get(addresses.split(address)[0]) == exchange
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +64,7 @@ DEAD_LETTERS = Queue("hopq.dead", (addresses.DEAD_LETTERS,), max_length=1_000)
 SCHEDULER = Mailbox(
     addresses.SCHEDULER,
     (
-        Queue("hopq.scheduler", (addresses.SCHEDULER, "job.*", "node.*")),
+        Queue("hopq.scheduler", (addresses.SCHEDULER, addresses.ACCOUNTS, "job.*", "node.*")),
         # It must never drop a message that is younger than a lease, so it has no length limit.
         # Each message carries its own TTL, because the lease is a setting and may change.
         Queue("hopq.heartbeats", ("heartbeat.*", addresses.PROBE)),

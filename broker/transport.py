@@ -29,7 +29,7 @@ class BrokerAway(Exception):
 
 
 class AccessDenied(Exception):
-    """The broker refused the account."""
+    """The broker refused the account, or one side did not trust the other's certificate."""
 
 
 class MailboxTaken(Exception):
@@ -78,7 +78,10 @@ class ClientLink(Protocol):
 
     def send(self, address: Address, body: bytes, *, ttl: float) -> None: ...
 
-    def receive(self, timeout: float) -> bytes | None: ...
+    def receive(
+        self, timeout: float, from_node: Callable[[bytes], bool] | None = None
+    ) -> bytes | None:
+        """The next reply. One that is not the scheduler's is dropped, unless `from_node` takes it."""
 
     def trouble(self) -> str | None:
         """Why the broker has not confirmed what was sent, or None if it has."""

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections import deque
+from collections.abc import Callable
 
 from broker.embedded import frames
 from broker.protocol.addresses import Address
@@ -26,7 +27,10 @@ class EmbeddedLink:
         header = {"op": "publish", "address": address, "ttl": ttl, "confirm": self._sent}
         self._write(frames.pack(header, body), ttl)
 
-    def receive(self, timeout: float) -> bytes | None:
+    def receive(
+        self, timeout: float, from_node: Callable[[bytes], bool] | None = None
+    ) -> bytes | None:
+        """Every sender is the socket's owner, so none is dropped."""
         deadline = time.monotonic() + timeout
         while not self._replies and (left := deadline - time.monotonic()) > 0:
             try:

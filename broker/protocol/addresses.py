@@ -8,6 +8,7 @@ from broker.protocol.ids import JobId
 Address = NewType("Address", str)
 
 SCHEDULER = Address("scheduler")
+ACCOUNTS = Address("accounts")
 ALL_WORKERS = Address("workers")
 PROBE = Address("probe")  # the scheduler's test messages, which share the heartbeats' queue
 DEAD_LETTERS = Address("dead")
@@ -27,6 +28,11 @@ def worker(name: str) -> Address:
 
 def heartbeat(name: str) -> Address:
     return Address(f"heartbeat.{name}")
+
+
+def event(kind: str) -> Address:
+    """For whoever listens. The routing key is `kind` alone, such as `task.failed`."""
+    return Address(f"event.{kind}")
 
 
 def client(user: str, token: str) -> Address:

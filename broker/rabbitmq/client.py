@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import amqp
@@ -16,6 +16,7 @@ from broker import topology
 from broker.endpoint import Endpoint
 from broker.protocol import addresses
 from broker.protocol.addresses import Address
+from broker.rabbitmq.blocking import in_our_words, new_connection
 from broker.transport import AccessDenied, BrokerAway
 
 
@@ -23,26 +24,18 @@ class RabbitLink:
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self.token = secrets.token_hex(12)
         self._user = endpoint.user
-        self._timeout = timeout
-        self._replies: deque[bytes] = deque()
+        self._name = endpoint.name or endpoint.user
+        self._scheduler = endpoint.scheduler
+        self._replies: deque[tuple[str | None, bytes]] = deque()
         self._sent = self._confirmed = 0
         self._alarm: str | None = None
         self._broken = False
-        host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
-        self._connection: Any = kombu.Connection(
-            host,
-            endpoint.user,
-            endpoint.password,
-            endpoint.path,
-            endpoint.port,
-            transport="pyamqp",
-            connect_timeout=timeout,
-            heartbeat=0,  # an idle client could not send them; a dead link shows at its next use
-            transport_options={
-                "on_blocked": self._set_alarm,
-                "on_unblocked": self._set_alarm,
-                "client_properties": {"connection_name": "hopq client"},
-            },
+        self._connection = new_connection(
+            endpoint,
+            timeout,
+            on_blocked=self._set_alarm,
+            on_unblocked=self._set_alarm,
+            client_properties={"connection_name": "hopq client"},
         )
         try:
             with self._errors():
@@ -70,12 +63,20 @@ class RabbitLink:
                 timeout=ttl,
             )
 
-    def receive(self, timeout: float) -> bytes | None:
+    def receive(
+        self, timeout: float, from_node: Callable[[bytes], bool] | None = None
+    ) -> bytes | None:
         deadline = time.monotonic() + timeout
         with self._errors(), contextlib.suppress(TimeoutError):
-            while not self._replies and (left := deadline - time.monotonic()) > 0:
+            while True:
+                while self._replies:
+                    sender, body = self._replies.popleft()
+                    if self._scheduler in ("", sender) or (from_node and from_node(body)):
+                        return body
+                if (left := deadline - time.monotonic()) <= 0:
+                    break
                 self._connection.drain_events(timeout=left)
-        return self._replies.popleft() if self._replies else None
+        return None
 
     def trouble(self) -> str | None:
         if self._alarm:
@@ -84,30 +85,41 @@ class RabbitLink:
 
     def close(self) -> None:
         if not self._broken and not self._alarm:
-            with contextlib.suppress(BrokerAway), self._errors(), self._cut_off_after(0.5):
+            with contextlib.suppress(BrokerAway, AccessDenied), self._errors(), self._cut_off_after(0.5):
                 self._connection.release()
         self._connection.collect(socket_timeout=0.1)
 
     def _open_mailbox(self) -> None:
-        channel = self._connection.channel()
-        address = addresses.client(self._user, self.token)
-        # Declared here too, so that a broker that no scheduler has met yet is not an error.
-        requests, replies = (
-            kombu.Exchange(topology.exchange_for(each), "topic", channel=channel)
-            for each in (addresses.SCHEDULER, address)
-        )
-        requests.declare()
-        queue = kombu.Queue(
-            f"hopq.{address}", replies, address, durable=False, exclusive=True, channel=channel
-        )
-        kombu.Consumer(channel, [queue], no_ack=True, on_message=self._on_reply).consume()
+        try:
+            self._listen(self._connection.channel())
+        except amqp.exceptions.NotFound:
+            # No scheduler has met this broker yet. A shared account can do its part.
+            channel = self._connection.channel()
+            try:
+                for exchange in topology.EXCHANGES:
+                    channel.exchange_declare(exchange, "topic", durable=True, auto_delete=False)
+            except amqp.exceptions.AccessRefused:
+                raise BrokerAway(
+                    "hopq's exchanges are missing; the scheduler makes them when it starts"
+                ) from None
+            self._listen(channel)
+
+    def _listen(self, channel: Any) -> None:
+        address = addresses.client(self._name, self.token)
+        queue = f"hopq.{address}"
+        channel.queue_declare(queue, exclusive=True, auto_delete=False)
+        channel.queue_bind(queue, topology.REPLIES, address)
+        channel.basic_consume(queue, no_ack=True, callback=self._on_reply)
         channel.events["basic_ack"].add(self._on_confirm)
         channel.confirm_select()
         self._producer: Any = kombu.Producer(channel, auto_declare=False)
 
     def _on_reply(self, message: Any) -> None:
-        body = message.body
-        self._replies.append(body.encode() if isinstance(body, str) else bytes(body))
+        body = message.body.encode() if isinstance(message.body, str) else bytes(message.body)
+        # A node can have the broker pass on what the scheduler sent it, with its user_id.
+        straight = message.delivery_info["exchange"] == topology.REPLIES
+        if straight and "x-death" not in (message.headers or ()):
+            self._replies.append((message.properties.get("user_id"), body))
 
     def _on_confirm(self, tag: int, _multiple: bool) -> None:
         self._confirmed = max(self._confirmed, tag)
@@ -122,7 +134,7 @@ class RabbitLink:
 
         def cut() -> None:
             with contextlib.suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # beneath TLS, which is in use
 
         timer = threading.Timer(max(seconds, 0.1), cut)
         timer.daemon = True
@@ -135,15 +147,8 @@ class RabbitLink:
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
         try:
-            yield
-        except amqp.exceptions.AccessRefused as error:
+            with in_our_words():
+                yield
+        except (AccessDenied, BrokerAway):
             self._broken = True
-            raise AccessDenied("it refused the account's name, password or permissions") from error
-        except amqp.exceptions.NotAllowed as error:
-            self._broken = True
-            raise AccessDenied(
-                "it has no such virtual host, or the account may not use it"
-            ) from error
-        except (OSError, amqp.exceptions.AMQPError) as error:
-            self._broken = True
-            raise BrokerAway(getattr(error, "strerror", None) or str(error)) from error
+            raise

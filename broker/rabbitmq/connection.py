@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
+from pika.credentials import ExternalCredentials
 from pika.exceptions import AMQPError
 
 from broker.endpoint import Endpoint
+from broker.rabbitmq import tls
 from broker.transport import AccessDenied, BrokerAway, MailboxTaken
 
 _RESOURCE_LOCKED = 405
@@ -30,11 +32,16 @@ class Connection:
         self.blocked = False
 
     async def open(self, endpoint: Endpoint, name: str) -> None:
+        login: Any = ExternalCredentials()
+        if endpoint.password:
+            login = pika.PlainCredentials(endpoint.user, endpoint.password)
+        secure = pika.SSLOptions(tls.context(endpoint.tls), endpoint.host) if endpoint.tls else None
         parameters = pika.ConnectionParameters(
             endpoint.host,
             endpoint.port,
             endpoint.path,
-            pika.PlainCredentials(endpoint.user, endpoint.password),
+            login,
+            ssl_options=secure,
             heartbeat=_AMQP_HEARTBEAT,
             socket_timeout=2,
             stack_timeout=5,
@@ -95,14 +102,31 @@ def _resolver(future: asyncio.Future[Any]) -> Callable[[Any], None]:
     return lambda value: None if future.done() else future.set_result(value)
 
 
+def _causes(error: object) -> Iterator[object]:
+    """pika wraps the error of a socket in several of its own."""
+    yield error
+    inner = [*getattr(error, "args", ()), *getattr(error, "exceptions", ())]
+    for each in [*inner, getattr(error, "exception", None)]:
+        if isinstance(each, BaseException):
+            yield from _causes(each)
+
+
 def _classify(reason: object) -> Exception:
     text = reason if isinstance(reason, str) else repr(reason)
     if getattr(reason, "reply_code", None) == _RESOURCE_LOCKED:
         return MailboxTaken("another daemon with this name is connected to it")
+    if refusal := next(filter(None, map(tls.distrust, _causes(reason))), None):
+        return refusal
+    if "no exchange 'hopq." in text:
+        return BrokerAway("hopq's exchanges are missing; the scheduler makes them when it starts")
+    if "CONNECTION_FORCED" in text:
+        return BrokerAway(f"it closed the connection: {getattr(reason, 'reply_text', text)}")
     if "ACCESS_REFUSED" in text:
         return AccessDenied("it refused the account's name, password or permissions")
     if "NOT_ALLOWED" in text:
         return AccessDenied("it has no such virtual host, or the account may not use it")
+    if "CERTIFICATE_REQUIRED" in text or "ALERT_UNKNOWN_CA" in text:  # pika kept only the words
+        return AccessDenied(tls.WANTS_CERTIFICATE)
     if "ConnectionRefusedError" in text:
         return BrokerAway("connection refused")
     return BrokerAway(text)

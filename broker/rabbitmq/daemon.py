@@ -12,12 +12,12 @@ from pika.exceptions import AMQPError
 from pika.spec import Basic, BasicProperties
 
 from broker import topology
-from broker.endpoint import Endpoint
+from broker.endpoint import Endpoint, most_telling
 from broker.protocol import addresses
 from broker.protocol.addresses import Address
 from broker.rabbitmq.connection import Connection
 from broker.reconnect import stay_connected
-from broker.transport import BrokerAway, Delivery, Listener
+from broker.transport import AccessDenied, BrokerAway, Delivery, Listener
 
 _PREFETCH = 256
 _MAX_UNCONFIRMED = 10_000
@@ -43,9 +43,11 @@ class RabbitTransport:
     def __init__(self, endpoint: Endpoint, mailbox: topology.Mailbox) -> None:
         self._endpoint = endpoint
         self._mailbox = mailbox
+        self._is_scheduler = mailbox.owner == addresses.SCHEDULER
         self._publisher: Connection | None = None
         self._unconfirmed: dict[int, _Outgoing] = {}
         self._published = 0
+        self._turn = 0  # which of the broker's hosts to try first
 
     async def run(self, listener: Listener) -> None:
         await stay_connected(str(self._endpoint), partial(self._session, listener))
@@ -74,12 +76,11 @@ class RabbitTransport:
         self.ack(delivery)
 
     async def _session(self, listener: Listener, connected: Callable[[], None]) -> None:
-        failed: asyncio.Future[Exception] = asyncio.Future()
-        consumer, publisher = Connection(failed), Connection(failed)
+        host, consumer, failed = await self._reach_any_host()
+        publisher = Connection(failed)
         try:
-            await consumer.open(self._endpoint, f"hopq {self._mailbox.owner} consumer")
             await self._declare(consumer)
-            await publisher.open(self._endpoint, f"hopq {self._mailbox.owner} publisher")
+            await publisher.open(host, f"hopq {self._mailbox.owner} publisher")
             self._unconfirmed, self._published = {}, 0
             await publisher.call(publisher.channel.confirm_delivery, self._on_confirm)
             publisher.channel.add_on_return_callback(self._on_return)
@@ -97,13 +98,32 @@ class RabbitTransport:
             publisher.close()
             consumer.close()
 
+    async def _reach_any_host(self) -> tuple[Endpoint, Connection, asyncio.Future[Exception]]:
+        errors: list[Exception] = []
+        for host in self._endpoint.each_host(self._turn):
+            self._turn += 1  # so that a host that has failed us is the last to be tried again
+            failed: asyncio.Future[Exception] = asyncio.Future()
+            consumer = Connection(failed)
+            try:
+                await consumer.open(host, f"hopq {self._mailbox.owner} consumer")
+                return host, consumer, failed
+            except BaseException as error:
+                consumer.close()
+                if not isinstance(error, BrokerAway | AccessDenied | AMQPError):
+                    raise
+                errors.append(BrokerAway(repr(error)) if isinstance(error, AMQPError) else error)
+        raise most_telling(errors)
+
     async def _declare(self, connection: Connection) -> None:
         channel, call = connection.channel, connection.call
         # Quorum queues accept several "exclusive" consumers, so the lock is a queue of its own.
         await call(channel.queue_declare, f"hopq.lock.{self._mailbox.owner}", exclusive=True)
-        for exchange in topology.EXCHANGES:
-            await call(channel.exchange_declare, exchange, "topic", durable=True)
-        for queue in (topology.DEAD_LETTERS, *self._mailbox.queues):
+        queues = self._mailbox.queues
+        if self._is_scheduler:  # whoever may declare what is shared may also delete it
+            for exchange in topology.EXCHANGES:
+                await call(channel.exchange_declare, exchange, "topic", durable=True)
+            queues = (topology.DEAD_LETTERS, *queues)
+        for queue in queues:
             arguments: dict[str, Any] = {
                 "x-queue-type": "quorum",
                 "x-delivery-limit": _DELIVERY_LIMIT,
@@ -135,7 +155,7 @@ class RabbitTransport:
         )
         publisher.channel.basic_publish(
             topology.exchange_for(message.address),
-            message.address,
+            topology.routing_key(message.address),
             message.body,
             properties,
             mandatory=message.confirmed is not None,
@@ -157,15 +177,27 @@ class RabbitTransport:
             if isinstance(frame.method, Basic.Ack):
                 if message.confirmed:
                     message.confirmed()
+            elif topology.exchange_for(message.address) == topology.EVENTS:
+                continue  # one listener's full queue must not bring the others repeats
             elif message.retries < _NACK_RETRIES:  # a quorum queue is electing a leader
                 message.retries += 1
                 asyncio.get_running_loop().call_later(0.1 * message.retries, self._send, message)
 
-    @staticmethod
     def _on_message(
-        listener: Listener, channel: Channel, method: Any, properties: Any, body: bytes
+        self, listener: Listener, channel: Channel, method: Any, properties: Any, body: bytes
     ) -> None:
         key = method.routing_key
         address = Address(key if isinstance(key, str) else key.decode(errors="replace"))
-        receipt = (channel, method.delivery_tag)
-        listener.delivered(Delivery(address, body, properties.user_id, receipt))
+        user = properties.user_id if isinstance(properties.user_id, str) else None
+        delivery = Delivery(address, body, user, (channel, method.delivery_tag))
+        scheduler = self._endpoint.scheduler
+        # A message keeps its user_id when its receiver has the broker pass it on, by dead-lettering
+        # or through a binding between exchanges.
+        if "x-death" in (properties.headers or ()) or not topology.belongs_on(
+            method.exchange, address
+        ):
+            self.dead_letter(delivery, "it did not come straight from its sender")
+        elif scheduler and not self._is_scheduler and user != scheduler:
+            self.dead_letter(delivery, "only the scheduler may command a worker")
+        else:
+            listener.delivered(delivery)

@@ -1,0 +1,91 @@
+"""Accounts, and the requests with which an administrator manages them. No password travels."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from broker.protocol.base import Model, quote
+from broker.protocol.ids import check_node_name
+from broker.protocol.requests import Reply, Request
+
+Role = Literal["user", "node"]
+
+DAEMONS_PREFIX = "hopq-"
+
+
+def check_user_name(name: str) -> str:
+    if not re.fullmatch("[A-Za-z0-9_][A-Za-z0-9_.@-]{0,47}", name):
+        raise ValueError(
+            f"{quote(name)} is not a user name: give the name of the user's system account, "
+            "in up to 48 letters, digits and _ . @ -"
+        )
+    if name.startswith(DAEMONS_PREFIX):
+        raise ValueError(f"names that start with {DAEMONS_PREFIX} are kept for hopq's daemons")
+    return name
+
+
+class Account(Model):
+    login: str  # its name on the broker, and so the `user_id` of its messages
+    role: Literal["scheduler", "user", "node"]
+    name: str  # the user or node that it stands for; for a node, "" is any
+    password_hash: str
+    admin: bool = False
+    own: bool = False  # its credentials file lies in the scheduler's HOPQ_HOME
+    revoked: bool = False  # but the broker may still have it
+
+
+class AccountInfo(Model):
+    name: str
+    admin: bool
+    account: str  # its name on the broker
+
+
+class _AboutOne(Request):
+    role: Role
+    name: str
+
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        (check_user_name if self.role == "user" else check_node_name)(self.name)
+        return self
+
+
+class AddAccount(_AboutOne):
+    type: Literal["add_account"] = "add_account"
+    password_hash: Annotated[str, Field(pattern="^[A-Za-z0-9+/]{48}$")]  # RabbitMQ's salted SHA-256
+    admin: bool = False
+    replace: bool = False
+
+
+class RemoveAccount(_AboutOne):
+    type: Literal["remove_account"] = "remove_account"
+
+
+class ListAccounts(Request):
+    type: Literal["list_accounts"] = "list_accounts"
+    role: Role
+
+
+class AccountAdded(Reply):
+    """What a credentials file needs besides the password."""
+
+    type: Literal["account_added"] = "account_added"
+    account: AccountInfo
+    url: str
+    ca: str
+    scheduler: str
+    note: str | None = None  # what is left for someone to do
+
+
+class AccountRemoved(Reply):
+    type: Literal["account_removed"] = "account_removed"
+    note: str | None = None
+
+
+class AccountList(Reply):
+    type: Literal["accounts"] = "accounts"
+    accounts: tuple[AccountInfo, ...]
+
+
+AccountRequest = AddAccount | RemoveAccount | ListAccounts
