@@ -95,7 +95,9 @@ class Endpoint:
         """One endpoint for each host, going round from the host numbered `first`."""
         places = [(self.host, self.port), *self.others]
         first %= len(places)
-        return [replace(self, host=h, port=p, others=()) for h, p in places[first:] + places[:first]]
+        return [
+            replace(self, host=h, port=p, others=()) for h, p in places[first:] + places[:first]
+        ]
 
     def url(self, *, with_password: bool = False) -> str:
         if self.kind == "embedded":

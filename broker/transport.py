@@ -81,7 +81,7 @@ class ClientLink(Protocol):
     def receive(
         self, timeout: float, from_node: Callable[[bytes], bool] | None = None
     ) -> bytes | None:
-        """The next reply. One that is not the scheduler's is dropped, unless `from_node` takes it."""
+        """Drops a reply that is not the scheduler's, unless `from_node` takes it."""
 
     def trouble(self) -> str | None:
         """Why the broker has not confirmed what was sent, or None if it has."""

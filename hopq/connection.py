@@ -19,6 +19,7 @@ R = TypeVar("R", bound=rq.Reply)
 
 _RESEND_AFTER = 2.0
 _FIRST_CONTACT = 1.0  # a broker that refuses a new client is down, rather than restarting
+_FROM_NODES = (rq.Output, rq.ExecReply)  # every other reply is the scheduler's alone to give
 _REFUSALS: dict[str, type[HopqError]] = {
     "invalid": InvalidInput,
     "not_found": NotFound,
@@ -34,6 +35,7 @@ def invalid(error: ValidationError) -> InvalidInput:
     place, reason = first_problem(error)
     containers = ("job", "steps", "changes", "only")
     option = next((key for key in place if isinstance(key, str) and key not in containers), None)
+    option = "resource" if option == "resources" else option
     return InvalidInput(reason, None if option in ("of", "ids") else option)
 
 
@@ -47,6 +49,7 @@ class Connection:
         self._link: ClientLink | None = None
         self._lock = threading.RLock()
         self._has_connected = False
+        self._turn = 0  # which of the broker's hosts to try first
         self._pong: rq.Pong | None = None
 
     def close(self) -> None:
@@ -84,19 +87,15 @@ class Connection:
             request = kind.model_validate({"id": new_id()} | fields)
         except ValidationError as error:
             raise invalid(error) from None
-        if isinstance(request, rq.Submit | rq.Update):
-            size = len(codec.encode(request))
-            if size > limits.JOB_BYTES - 100:
-                raise InvalidInput(
-                    f"the command and environment take {format_size(size)}, "
-                    f"and the limit is {format_size(limits.JOB_BYTES)}"
-                )
+        # A job's size is checked where it is put together.
+        if isinstance(request, rq.Update) and (reason := rq.oversize(request)):
+            raise InvalidInput(reason)
         return request
 
     def _call(self, request: rq.Request, expected: type[R], timeout: float) -> R:
         with self._lock:
             try:
-                reply = self._exchange(request, timeout)
+                reply = self._exchange(request, expected, timeout)
             except AccessDenied as error:
                 self.close()
                 raise Forbidden(f"the broker at {self.endpoint}: {error}") from None
@@ -111,7 +110,7 @@ class Connection:
             raise HopqError(f"the scheduler answered '{request.type}' with '{reply.type}'")
         return reply
 
-    def _exchange(self, request: rq.Request, timeout: float) -> rq.Reply:
+    def _exchange(self, request: rq.Request, expected: type[R], timeout: float) -> rq.Reply:
         """Sends the request again and again under one id, which the scheduler acts on once."""
         began, delays = time.monotonic(), backoff()
         deadline, held_back = began + timeout, getattr(request, "wait", 0)
@@ -119,17 +118,24 @@ class Connection:
         while (left := deadline - time.monotonic()) > 0:
             try:
                 if self._link is None:
-                    self._link, self._has_connected = open_link(self.endpoint, left), True
+                    self._link = open_link(self.endpoint, left, self._turn)
+                    self._has_connected, self._turn = True, self._turn + 1
                 link = self._link
                 body = codec.encode(request.model_copy(update={"reply_to": link.token}))
-                link.send(addresses.SCHEDULER, body, ttl=max(deadline - time.monotonic(), 0.1))
+                if len(body) > limits.MESSAGE_BYTES:
+                    raise InvalidInput(
+                        f"the request takes {format_size(len(body))}, "
+                        f"and the limit is {format_size(limits.MESSAGE_BYTES)}"
+                    )
+                link.send(_address_of(request), body, ttl=max(deadline - time.monotonic(), 0.1))
                 resend = time.monotonic() + _RESEND_AFTER + held_back
                 # The last try gets time to be confirmed, or the broker would take the blame.
                 until = resend if resend + 1 < deadline else deadline
-                if reply := _await_reply(link, request.id, until):
+                if reply := _await_reply(link, request.id, expected, until):
                     return reply
                 trouble = link.trouble()
-                if trouble and link is inherited:  # it may have died while it lay idle
+                # It may have died while it lay idle, or another host may do better.
+                if trouble and (link is inherited or self.endpoint.others):
                     self.close()
             except BrokerAway as error:
                 trouble = str(error)
@@ -147,10 +153,22 @@ class Connection:
         )
 
 
-def _await_reply(link: ClientLink, request: str, until: float) -> rq.Reply | None:
-    while body := link.receive(until - time.monotonic()):
+def _address_of(request: rq.Request) -> addresses.Address:
+    return addresses.SCHEDULER if request.type in codec.kinds(rq.AnyRequest) else addresses.ACCOUNTS
+
+
+def _await_reply(
+    link: ClientLink, request: str, expected: type[R], until: float
+) -> rq.Reply | None:
+    def is_nodes_to_give(body: bytes) -> bool:
         try:
-            reply: rq.Reply = codec.decode(body, rq.AnyReply)
+            return expected in _FROM_NODES and bool(codec.decode(body, expected))
+        except codec.BadMessage:
+            return False
+
+    while (body := link.receive(until - time.monotonic(), is_nodes_to_give)) is not None:
+        try:
+            reply: rq.Reply = codec.decode(body, rq.AnyReply | expected)
         except codec.BadMessage as error:
             if error.fields.get("id") == request:
                 raise HopqError(f"cannot read the scheduler's reply: {error}") from None

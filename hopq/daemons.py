@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from broker.endpoint import Endpoint
 from broker.protocol.ids import check_node_name
 from broker.protocol.node_messages import Offer
 from broker.transport import AccessDenied, MailboxTaken
@@ -24,6 +25,7 @@ from hopq.connection import invalid
 from hopq.errors import Forbidden, InvalidInput, Refused
 from hopq.home import Home, make_private
 from hopq.local.claim import claim
+from hopq.local.layout import read_layout
 from hopq.options import OS_NAME
 from node_worker import site_commands
 
@@ -74,31 +76,46 @@ def run_worker(
     cpus: int | None,
     memory: int | None,
     labels: Mapping[str, str],
+    gpus: int | None = None,
+    resources: Mapping[str, int] | None = None,
 ) -> None:
-    from node_worker import daemon, resources
+    from node_worker import daemon
+    from node_worker import gpus as gpu_devices
+    from node_worker import resources as detected
     from node_worker.spool import SpoolUnusable
 
     try:
-        name = check_node_name(name or _host_name())
+        name = name and check_node_name(name)
     except ValueError as error:
         raise InvalidInput(str(error), "name") from None
     chosen = settings.load(home, config)
-    endpoint = credentials.read(credentials.locate(home, "node", credentials_file))
+    path = credentials.locate(home, "node", credentials_file)
+    endpoint = credentials.read(path)
+    name = _node_name(name, endpoint, path)
+    chosen = _trusting_its_founder(chosen, home, endpoint)
     if memory is None:
-        memory = max(resources.detect_memory() - chosen.node.reserved_memory, 0)
+        memory = detected.memory_for_tasks(chosen.node.reserved_memory)
+    try:
+        devices = gpu_devices.find(gpus)
+    except ValueError as error:
+        raise InvalidInput(str(error), "gpus") from None
     try:
         offer = Offer(
-            cpus=cpus or resources.detect_cpus(), memory=memory, labels={**labels, "os": OS_NAME}
+            cpus=cpus or detected.detect_cpus(),
+            memory=memory,
+            labels={**labels, "os": OS_NAME},
+            gpus=len(devices),
+            resources=dict(resources or {}),
         )
     except ValidationError as error:
         raise invalid(error) from None
     if spool is None:
         home.create()
         spool = home.spool(name)
-    make_private(spool, {"keepers", "output"})
+    make_private(spool, {"keepers", "output", "results"})
     with claim(spool, f"a worker named {name} is already running on the spool {spool}"):
         try:
-            _run(daemon.serve(endpoint, name, spool, offer, chosen), log_file)
+            _run(daemon.serve(endpoint, name, spool, offer, chosen, devices), log_file)
         except (SpoolUnusable, daemon.Dismissed) as error:
             raise Refused(f"the worker {name} cannot run: {error}") from None
         except MailboxTaken:
@@ -126,6 +143,37 @@ def system_user() -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # a container's user may have no name
         return f"uid{os.getuid()}"
+
+
+def _node_name(asked: str | None, endpoint: Endpoint, path: Path) -> str:
+    if endpoint.name:
+        raise InvalidInput(f"{path} is a user's file; a worker needs one from `hopq node add`")
+    if endpoint.node and asked not in (None, endpoint.node):
+        raise InvalidInput(f"{path} is for the node {endpoint.node} alone", "name")
+    try:
+        return check_node_name(asked or endpoint.node or _host_name())
+    except ValueError as error:
+        raise InvalidInput(f"{path}: node: {error}") from None
+
+
+def _trusting_its_founder(
+    chosen: settings.Settings, home: Home, endpoint: Endpoint
+) -> settings.Settings:
+    """A local cluster's workers run, as themselves, the tasks of whoever started it."""
+    layout, own = read_layout(home), home.credentials("client")
+    if layout is None or not own.exists():
+        return chosen
+    founder = credentials.read(own)
+    same_broker = (founder.host, founder.port) == (endpoint.host, endpoint.port)
+    same_account = (founder.user, founder.password) == (endpoint.user, endpoint.password)
+    if founder.path != endpoint.path or not (same_broker or same_account):
+        return chosen
+    user = founder.name or founder.user or system_user()
+    changes: dict[str, object] = {"own_users": (*chosen.node.own_users, user)}
+    if layout.broker == "external" and not founder.scheduler:
+        # With full permissions, any account there can send a worker what it likes anyway.
+        changes |= dict.fromkeys({"run_as_self", "allow_root"} - chosen.node.model_fields_set, True)
+    return chosen.model_copy(update={"node": chosen.node.model_copy(update=changes)})
 
 
 def _host_name() -> str:

@@ -1,5 +1,6 @@
 """HOPQ_HOME: where a local cluster's state and the client's credentials lie."""
 
+import contextlib
 import os
 import stat
 import sys
@@ -11,7 +12,7 @@ from hopq.errors import InvalidInput
 
 Role = Literal["client", "scheduler", "node"]
 
-_FOLDERS = {"broker", "journal", "logs", "nodes"}
+_FOLDERS = {"broker", "journal", "logs", "nodes", "tls"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,15 @@ class Home:
     def layout(self) -> Path:
         """What `up` was asked to start."""
         return self.path / "cluster.json"
+
+    @property
+    def accounts(self) -> Path:
+        return self.path / "accounts.json"
+
+    @property
+    def tls(self) -> Path:
+        """The private broker's certificates. They outlive a wipe of its folder."""
+        return self.path / "tls"
 
     def credentials(self, role: Role) -> Path:
         return self.path / ("credentials.toml" if role == "client" else f"{role}.credentials.toml")
@@ -82,9 +92,15 @@ def make_private(folder: Path, own_folders: set[str]) -> None:
 
 def write_private(path: Path, data: bytes) -> None:
     """Wholly or not at all, and never readable by anyone else."""
-    draft = path.with_name(path.name + ".new")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    # A new name, so that nobody who shares the folder can have put a file or a link there.
+    draft = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise

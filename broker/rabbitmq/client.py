@@ -85,7 +85,11 @@ class RabbitLink:
 
     def close(self) -> None:
         if not self._broken and not self._alarm:
-            with contextlib.suppress(BrokerAway, AccessDenied), self._errors(), self._cut_off_after(0.5):
+            with (
+                contextlib.suppress(BrokerAway, AccessDenied),
+                self._errors(),
+                self._cut_off_after(0.5),
+            ):
                 self._connection.release()
         self._connection.collect(socket_timeout=0.1)
 

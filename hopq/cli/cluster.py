@@ -1,5 +1,6 @@
 """Commands that start and stop things: a local cluster, and the daemons one by one."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,27 @@ _config = click.option("--config", type=_FILE, help="A settings file.")
 _log_file = click.option(
     "--log-file", type=_FILE, help="Log there, with rotation, and not to stderr."
 )
+
+
+def _counts(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+    given = pairs(ctx, param, values)
+    if given and not all(re.fullmatch("[0-9]{1,15}", count) for count in given.values()):
+        raise click.BadParameter("write it as NAME=COUNT")
+    return given and {name: int(count) for name, count in given.items()}
+
+
+_countable = together(
+    click.option(
+        "--gpus", type=click.IntRange(0), metavar="N", help="GPUs to offer.  [default: detected]"
+    ),
+    click.option(
+        "--resource",
+        multiple=True,
+        callback=_counts,
+        metavar="K=N",
+        help="A counted resource to offer, such as scratch disks.",
+    ),
+)
 _daemon_options = together(
     click.option("--credentials", "credentials_file", type=_FILE, help="A credentials file."),
     _config,
@@ -37,6 +59,7 @@ _daemon_options = together(
 )
 @click.option("--cpus", type=int, metavar="N", help="The CPUs that each offers.  [default: all]")
 @click.option("--memory", metavar="SIZE", help="The memory that each offers.  [default: its share]")
+@_countable
 @_config
 @json_option
 def up(as_json: bool, **wishes: Any) -> None:
@@ -112,11 +135,12 @@ def scheduler(credentials_file: Path | None, config: Path | None, log_file: Path
 
 
 @command("hopq worker --name n3 --cpus 16 --credentials node.toml")
-@click.option("--name", help="The node's name.  [default: the host's]")
+@click.option("--name", help="The node's name.  [default: its credentials', or the host's]")
 @click.option(
     "--cpus", type=click.IntRange(1), metavar="N", help="CPUs to offer.  [default: detected]"
 )
 @click.option("--memory", metavar="SIZE", help="Memory to offer.  [default: detected]")
+@_countable
 @click.option(
     "--label",
     "labels",
@@ -132,7 +156,11 @@ def scheduler(credentials_file: Path | None, config: Path | None, log_file: Path
 )
 @_daemon_options
 def worker(
-    name: str | None, memory: str | None, labels: dict[str, str] | None, **rest: Any
+    name: str | None,
+    memory: str | None,
+    labels: dict[str, str] | None,
+    resource: dict[str, int] | None,
+    **rest: Any,
 ) -> None:
     """Run a worker in the foreground.
 
@@ -145,7 +173,9 @@ def worker(
         size = None if memory is None else parse_size(memory)
     except ValueError as error:
         raise InvalidInput(str(error), "memory") from None
-    daemons.run_worker(Home.find(), name, memory=size, labels=labels or {}, **rest)
+    daemons.run_worker(
+        Home.find(), name, memory=size, labels=labels or {}, resources=resource, **rest
+    )
 
 
 @command('eval "$(hopq completion bash)"\nhopq completion fish | source')

@@ -5,7 +5,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from hopq.local import processes, rabbitmq
 from hopq.local.claim import locked, owner
 from hopq.local.layout import Layout, local_pids, read_layout
 from hopq.status import Status
-from node_worker import resources, shutdown
+from node_worker import gpus, resources, shutdown
 from node_worker.keeper import system
 
 _READY_TIMEOUT = 90.0
@@ -54,6 +54,8 @@ class LocalCluster:
         nodes: int | None = None,
         cpus: int | None = None,
         memory: str | int | None = None,
+        gpus: int | None = None,
+        resource: Mapping[str, int] | None = None,
         config: str | os.PathLike[str] | None = None,
     ) -> Status:
         """Starts whatever is not running, and returns when all is ready.
@@ -75,6 +77,8 @@ class LocalCluster:
                 "nodes": nodes,
                 "cpus": cpus,
                 "memory": memory,
+                "gpus": gpus,
+                "resource": resource,
             }
             layout = self._plan(
                 {k: v for k, v in asked.items() if v is not None}, external, new_settings
@@ -132,10 +136,13 @@ class LocalCluster:
         if old and self._processes():
             changed = [
                 name
-                for name in ("broker", "cpus", "memory")
+                for name in ("broker", "cpus", "memory", "gpus", "resource", "listen")
                 if getattr(old, name) != getattr(layout, name)
             ]
-            if layout.nodes < old.nodes:
+            # More nodes would be dealt GPUs that the running ones already offer.
+            if layout.nodes < old.nodes or (
+                layout.nodes > old.nodes > 0 and layout.gpus is None and gpus.find()
+            ):
                 changed.append("nodes")
             if external and external != credentials.read(home.credentials("client")):
                 changed.append("broker")
@@ -178,7 +185,8 @@ class LocalCluster:
     def _start_daemons(self, layout: Layout) -> Status:
         home, pids, parts = self._home, local_pids(self._home), []
         env = os.environ | {"HOPQ_HOME": str(self.home)}
-        env.pop("HOPQ_CREDENTIALS", None)
+        for private in ("HOPQ_CREDENTIALS", "HOPQ_BROKER_PASSWORD"):
+            env.pop(private, None)
 
         def start(name: str, title: str, *words: str) -> None:
             log = home.log(name)
@@ -191,10 +199,15 @@ class LocalCluster:
         if pids.scheduler is None:
             start("scheduler", "the scheduler", "scheduler")
         # The nodes share this machine's memory, so that together they promise no more than it has.
-        spare = max(resources.detect_memory() - settings.load(home).node.reserved_memory, 0)
+        spare = resources.memory_for_tasks(settings.load(home).node.reserved_memory)
         offer = ["--memory", str(layout.memory or spare // max(layout.nodes, 1))]
         offer += ["--cpus", str(layout.cpus)] if layout.cpus else []
-        for name, pid in pids.workers.items():
+        offer += ["--gpus", str(layout.gpus)] if layout.gpus is not None else []
+        offer += [f"--resource={name}={count}" for name, count in layout.resource.items()]
+        devices = gpus.find() if layout.gpus is None and layout.nodes > 1 else ()
+        for number, (name, pid) in enumerate(pids.workers.items()):
+            if devices:  # no real device is offered twice
+                env["CUDA_VISIBLE_DEVICES"] = ",".join(devices[number :: layout.nodes])
             if pid is None:
                 start(name, f"the worker {name}", "worker", "--name", name, *offer)
         try:

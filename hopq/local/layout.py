@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from broker.protocol.base import Model
-from broker.protocol.specs import Cpus
+from broker.protocol.specs import Cpus, Gpus, Resources
 from broker.protocol.units import Size
 from hopq.errors import Refused
 from hopq.home import Home
@@ -23,6 +23,9 @@ class Layout(Model):
     nodes: Annotated[int, Field(ge=0, le=MAX_NODES)] = 1
     cpus: Cpus | None = None
     memory: Size | None = None
+    gpus: Gpus | None = None
+    resource: Resources = Field(default_factory=dict)
+    listen: str | None = None  # HOST:PORT, at which the private broker serves other hosts
 
     @property
     def names(self) -> list[str]:
