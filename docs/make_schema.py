@@ -108,9 +108,7 @@ def schema() -> Schema:
         # In this draft, whatever stands beside a $ref is ignored.
         return {"description": text, **({"allOf": [kind]} if "$ref" in kind else kind)}
 
-    step = {
-        key: described((of_step | forms)[key], (helps | _STEP_HELP)[key]) for key in STEP_KEYS
-    }
+    step = {key: described((of_step | forms)[key], (helps | _STEP_HELP)[key]) for key in STEP_KEYS}
     step["name"]["pattern"] = "^(?!.*_[0-9]+$)[A-Za-z][A-Za-z0-9_-]{0,63}$"
     forms |= {join: {"$ref": "#/definitions/jobs"} for join in JOINS}
     top = {

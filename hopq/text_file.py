@@ -41,9 +41,8 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
 
 def decode(data: bytes, name: str, *, keep_bytes: bool = False) -> str:
     """Every line ends in a line feed. `keep_bytes` lets through what is not UTF-8."""
-    encoding = next((name for mark, name in _BY_MARK if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:  # UTF-16 with no mark
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = next((name for mark, name in _BY_MARK if data.startswith(mark)), None)
+    encoding = encoding or _unmarked(data[:1024])
     lenient = keep_bytes and encoding == "utf-8"
     try:
         text = data.decode(encoding, "surrogateescape" if lenient else "strict")
@@ -52,6 +51,14 @@ def decode(data: bytes, name: str, *, keep_bytes: bool = False) -> str:
         wrong = "this is not UTF-8" if encoding == "utf-8" else f"its {encoding.upper()} is damaged"
         raise InvalidInput(f"{name}, line {line}: {wrong}; save the file as UTF-8") from None
     return _plain_line_ends(text).removeprefix("\ufeff").removesuffix("\x1a")
+
+
+def _unmarked(start: bytes) -> str:
+    """In UTF-16 nearly every other byte is NUL, unlike in what `find -print0` writes."""
+    for encoding, high in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
+        if high.count(0) > 0.75 * len(high):
+            return encoding
+    return "utf-8"
 
 
 def _plain_line_ends(text: str) -> str:

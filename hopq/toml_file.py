@@ -19,6 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 
 _MAX_BYTES = 2**20
 _LOOK_ALIKES = {
+    "\0": "a NUL character; save the file as UTF-8",
     "^ *```": "a Markdown fence; delete it",
     "[\u2018\u2019\u201c\u201d]": "curly quotes; use straight ones",
     "[\u00a0\u2000-\u200b\u202f\u3000\ufeff]": "an invisible character that is no plain space",

@@ -112,7 +112,10 @@ MISSHAPEN = [
     ('[step]\ncommand = "x"', "line 1: step: start each step with the line [[step]]"),
     ('\n[step.sim]\ncommand = "x"', "line 2: step: start each step with the line [[step]]"),
     ('[job]\nname = "x"\n' + A, "line 1: job: there is no such table; delete that line"),
-    (A + B + 'after-any = "a"', "line 7: step 'b': after-any: there is no such key; did you mean after_any?"),
+    (
+        A + B + 'after-any = "a"',
+        "line 7: step 'b': after-any: there is no such key; did you mean after_any?",
+    ),
     (A + B + 'depends_on = "a"', "depends_on: there is no such key; did you mean after?"),
     (A + "Retrys = 1", "did you mean retries?"),
     (A + "no_results = true", "did you mean results = false?"),
@@ -134,13 +137,22 @@ MISSHAPEN = [
     ('command = "x"\neach_line = []', "line 2: each_line: the list is empty"),
     ('command = "x"\nstraggler_limit = 1', "not a factor above 1"),
     ('command = "x"\ntime_limit = "soon"', "line 2: time_limit: 'soon' is not a duration"),
-]  # fmt: skip
+]
 WRONG = [
-    (A + B + 'after = "aa"', "line 7: step 'b': after: it waits for 'aa', and there is no such step; did you mean 'a'?"),
-    (A + 'after = "b"\n' + B + 'after_any = "a"', "line 4: step 'a': after: these steps wait for one another: a -> b -> a"),
+    (
+        A + B + 'after = "aa"',
+        "line 7: step 'b': after: it waits for 'aa', and there is no such step; did you mean 'a'?",
+    ),
+    (
+        A + 'after = "b"\n' + B + 'after_any = "a"',
+        "line 4: step 'a': after: these steps wait for one another: a -> b -> a",
+    ),
     (A + A, "line 5: step 'a': name: each step of a job with several needs a name of its own"),
     (A + B + 'after_each = "a"', "line 7: step 'b': after_each: it follows 'a' index by index"),
-    ('[[step]]\nname = "a"\ncommand = """\n[[step]]\narray = 1"""\n' + B + 'array = "3-1"', "line 9: step 'b': array: "),
+    (
+        '[[step]]\nname = "a"\ncommand = """\n[[step]]\narray = 1"""\n' + B + 'array = "3-1"',
+        "line 9: step 'b': array: ",
+    ),
     ('command = "y"\n' + A, "line 1: command: it would never run"),
     ('command = "x"\nshell = false', "line 2: shell: a string runs in the shell"),
     ('command = "x"\narray = "%8"', "line 2: array: a throttle alone needs a list"),
@@ -156,7 +168,7 @@ WRONG = [
     ("cpus = " + "9" * 5000, "job.toml: "),
     (A * (limits.STEPS + 1), "at most 20,000 steps"),
     ("#" * (job_file.MAX_BYTES + 1), "larger than the limit of 16M"),
-]  # fmt: skip
+]
 
 
 @pytest.fixture
@@ -228,7 +240,9 @@ def test_an_array_or_a_list_replaces_only_those_that_steps_have(load):
         load(A + B, array="1-3")
 
 
-@pytest.mark.parametrize("wrong", [{"cpus": 0}, {"array": "3-1"}, {"after": "x"}, {"env": {"": ""}}])
+@pytest.mark.parametrize(
+    "wrong", [{"cpus": 0}, {"array": "3-1"}, {"after": "x"}, {"env": {"": ""}}]
+)
 def test_a_wrong_option_is_not_blamed_on_the_file(load, wrong):
     with pytest.raises(InvalidInput) as error:
         load(PIPELINE, **wrong)

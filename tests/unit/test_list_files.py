@@ -62,7 +62,7 @@ def test_python_gives_the_items_themselves_and_they_are_not_trimmed():
         (b"", "list.txt has no items"),
         (b"\xef\xbb\xbf \r\n\r\n", "list.txt has no items"),
         (b"one\ntwo\0three\0", "list.txt, line 2: it holds a NUL"),
-        (b"a\0b\0", "list.txt, line 1: it holds a NUL"),
+        (b".\0./a\0./b\0", "list.txt, line 1: it holds a NUL"),
         ("a\nb".encode("utf-16")[:-1], "list.txt, line 2: its UTF-16 is damaged"),
         (b"one\r\n" + "two\r\n".encode("utf-16-le"), "list.txt, line 2: it holds a NUL"),
         (b"a\n\n" + b"x" * 5000, "list.txt, line 3: it has 5,000 characters"),
