@@ -28,6 +28,7 @@ class OutputReader:
         follow: bool,
         on_note: Callable[[str], None],
         on_wait: Callable[[], None],
+        on_quiet: Callable[[], None],
     ) -> None:
         self._connection = connection
         self._task = task
@@ -35,10 +36,13 @@ class OutputReader:
         self._follow = follow
         self._note = on_note
         self._on_wait = on_wait
+        self._on_quiet = on_quiet
 
-    def read(self, attempt: int | None, skip: Mapping[StreamName, int]) -> Iterator[Chunk]:
+    def read(
+        self, attempt: int | None, skip: Mapping[StreamName, int], from_first: bool
+    ) -> Iterator[Chunk]:
         """One attempt, or the latest. Following the latest goes on to any that comes after it."""
-        wanted, delays, read_any = attempt, backoff(), False
+        wanted, delays, read_any = attempt or (1 if from_first else attempt), backoff(), False
         while True:
             place = self._find(wanted)
             found = place.attempt
@@ -111,6 +115,8 @@ class OutputReader:
             caught_up = all(len(data) < limits.OUTPUT_CHUNK_BYTES for data in output.data.values())
             if caught_up and not (self._follow and output.running):
                 break
+            if not any(output.data.values()):
+                self._on_quiet()
         self._note_dropped(info, names)
 
     def _fetch(self, info: AttemptInfo, offsets: dict[StreamName, int]) -> rq.Output:

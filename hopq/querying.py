@@ -45,15 +45,19 @@ class Shares(Model):
 class Querying:
     _connection: Connection
 
-    def job(self, job: Id, *, step: str | None = None) -> JobDetails:
-        """With all of its steps, or only the one named."""
+    def job(self, job: Id, *, step: str | None = None, steps: bool = True) -> JobDetails:
+        """With all of its steps, or only the one named, or with `steps=False` none."""
         query = {"job": targets.selector(job).job, "step": step}
+        if not steps:
+            return self._connection.ask(
+                rq.GetJob, rq.JobReply, None, after=limits.STEPS, **query
+            ).job
         pages = [self._connection.ask(rq.GetJob, rq.JobReply, None, **query)]
         while (after := pages[-1].next) is not None:
             pages.append(self._connection.ask(rq.GetJob, rq.JobReply, None, after=after, **query))
-        steps = tuple(each for page in pages for each in page.job.steps)
+        every = tuple(each for page in pages for each in page.job.steps)
         counts = {name: each for page in pages for name, each in page.job.step_counts.items()}
-        return pages[0].job.model_copy(update={"steps": steps, "step_counts": counts})
+        return pages[0].job.model_copy(update={"steps": every, "step_counts": counts})
 
     def jobs(
         self,
@@ -200,16 +204,21 @@ class Querying:
         attempt: int | None = None,
         on_note: Callable[[str], None] | None = None,
         on_wait: Callable[[], None] | None = None,
+        on_quiet: Callable[[], None] | None = None,
         offsets: Mapping[StreamName, int] | None = None,
+        from_first: bool = False,
     ) -> Iterator[Chunk]:
-        """As `logs`, for both streams at once. `on_wait` is called while it has yet to start.
+        """As `logs`, for both streams at once.
 
-        `offsets` are the bytes to skip in each stream of the first attempt that is read.
+        `on_wait` is called while it has yet to start, and `on_quiet` while it runs and prints
+        nothing. `offsets` are the bytes to skip in each stream of the first attempt that is read.
+        With `from_first`, following starts at the first attempt and not at the latest.
         """
         name = str(targets.selector(task))
         note, wait = on_note or (lambda _: None), on_wait or (lambda: None)
-        reader = OutputReader(self._connection, name, streams, follow, note, wait)
-        return reader.read(attempt, offsets or {})
+        quiet = on_quiet or (lambda: None)
+        reader = OutputReader(self._connection, name, streams, follow, note, wait, quiet)
+        return reader.read(attempt, offsets or {}, from_first and follow)
 
     def nodes(self) -> list[NodeInfo]:
         nodes = self._connection.ask(rq.ListNodes, rq.NodeList).nodes

@@ -1,4 +1,4 @@
-"""Commands that look and change nothing: `jobs`, `tasks`, `show`, `why` and `history`."""
+"""Commands that look and change nothing: `jobs`, `tasks`, `show`, `why` and others."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def jobs(as_json: bool, **filters: Any) -> None:
 @cause_option
 @json_option
 def tasks(target: str, as_json: bool, **filters: Any) -> None:
-    """List a job's tasks."""
+    """List a job's tasks, and point out stragglers."""
     from hopq.cli import reports, show
 
     found = connect().iter_tasks(target, **filters)
@@ -54,34 +54,62 @@ def tasks(target: str, as_json: bool, **filters: Any) -> None:
         reports.task_table(found, "no tasks match")
 
 
-@command("hopq show 12_7", "show")
+@command("hopq show 12\nhopq show 12_sim_7", "show")
 @id_argument
+@click.option("-a", "--all", "every_step", is_flag=True, help="List every step of a large job.")
 @json_option
-def show_one(target: str, as_json: bool) -> None:
-    """Show all about one job or one task."""
+def show_one(target: str, every_step: bool, as_json: bool) -> None:
+    """Show all about one job, one step or one task."""
     from hopq import targets
-    from hopq.cli import reports, show
+    from hopq.cli import details, show
 
-    is_job, client = targets.selector(target).is_job, connect()
-    if as_json:
-        show.as_json(client.job(target) if is_job else client.task(target))
+    chosen, client = targets.selector(target), connect()
+    if chosen.is_job:
+        job = client.job(target)
+        if as_json:
+            show.as_json(job)
+        else:
+            alone = sum(job.counts.values()) == 1
+            details.of_job(job, client.task(target) if alone else None, every_step)
         return
-    job = client.job(target)
-    one = not is_job or sum(job.counts.values()) == 1
-    reports.details(job, client.task(target) if one else None, about_job=is_job)
+    counts = client.progress(target).counts if chosen.indices is None else {}
+    task = client.task(target) if sum(counts.values()) <= 1 else None
+    if as_json and task:
+        show.as_json(task)
+        return
+    job = client.job(target, step=chosen.step)
+    if as_json:
+        show.as_json(job)
+    elif task:
+        details.of_task(job, job.steps[0], task)
+    else:
+        details.of_step(job, job.steps[0], counts)
 
 
-@command("hopq why 12_7")
+@command("hopq why 12_7\nhopq why 12_sim")
 @id_argument
 @json_option
 def why(target: str, as_json: bool) -> None:
-    """Say why a job or a task is not running, and what would help."""
-    from hopq import targets
-    from hopq.cli import reports
+    """Say why a job, a step or a task is not running, and what would help."""
+    from hopq.cli.why import explain
 
-    is_job, client = targets.selector(target).is_job, connect()
-    job = client.progress(target).job
-    reports.why(job if is_job else client.task(target), job, as_json)
+    explain(connect(), target, as_json)
+
+
+@command("hopq shares")
+@json_option
+def shares(as_json: bool) -> None:
+    """List each user's recent usage, and the resources counted across the cluster.
+
+    Among tasks of equal priority, the user with the least usage for their weight goes first.
+    """
+    from hopq.cli import reports, show
+
+    found = connect().shares()
+    if as_json:
+        show.as_json(found)
+    else:
+        reports.share_tables(found)
 
 
 @command("hopq history 12_7\nhopq history n1")
@@ -98,4 +126,4 @@ def history(subject: str, as_json: bool) -> None:
         reports.event_table(events)
 
 
-COMMANDS = [jobs, tasks, show_one, why, history]
+COMMANDS = [jobs, tasks, show_one, why, history, shares]

@@ -1,23 +1,15 @@
-"""The tables and fact sheets that the commands print for people."""
+"""The tables that the commands print for people, and a node's fact sheet."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from broker.protocol.base import Model
-from broker.protocol.specs import StepSpec
-from broker.protocol.states import State
-from broker.protocol.units import format_signal, format_size
-from broker.protocol.views import Event, JobDetails, JobInfo, NodeInfo, TaskInfo, Waiting
+from broker.protocol.units import format_duration, format_size
+from broker.protocol.views import Event, JobInfo, NodeInfo, Straggler, TaskInfo
 from hopq.cli import show, words
+from hopq.querying import Shares
 
-Facts = Iterator[tuple[str, object]]
-
-
-class _Why(Model):
-    id: int | str
-    state: State
-    waiting: Waiting | None
-    remedy: str | None
+_LOOK_AHEAD = 1_000
 
 
 def job_table(jobs: Iterable[JobInfo], empty: str) -> None:
@@ -37,33 +29,67 @@ def job_table(jobs: Iterable[JobInfo], empty: str) -> None:
 
 
 def task_table(tasks: Iterable[TaskInfo], empty: str) -> None:
-    rows = (
-        (
-            task.id,
-            task.state,
-            task.attempt,
-            task.node,
-            _elapsed(task.started, task.ended),
-            words.waiting(task.waiting) or words.ending(task) or "",
-        )
-        for task in tasks
-    )
-    show.table(["ID", "STATE", "ATTEMPT", "NODE", "TIME", "DETAIL"], rows, empty)
+    rest = iter(tasks)
+    first = list(itertools.islice(rest, _LOOK_AHEAD))
+    with_items = any(task.item is not None for task in first)
+    stragglers: list[Straggler] = []
+
+    def row(task: TaskInfo) -> list[object]:
+        detail = words.waiting(task.waiting) or words.ending(task) or ""
+        if task.straggler:
+            stragglers.append(task.straggler)
+            detail = f"straggler: {words.against_siblings(task.straggler)}"
+        item = [words.shortened(task.item, 40, keep_end=True)] * with_items
+        time = _elapsed(task.started, task.ended)
+        return [task.id, task.state, task.attempt, task.node, time, *item, detail]
+
+    columns = ["ID", "STATE", "ATTEMPT", "NODE", "TIME", *["ITEM"] * with_items, "DETAIL"]
+    show.table(columns, map(row, itertools.chain(first, rest)), empty)
+    if stragglers:
+        worst = max(stragglers, key=lambda each: each.run_time)
+        others = f"; it is the worst of {len(stragglers):,}" * (len(stragglers) > 1)
+        show.tell(f"hopq: {words.straggler(worst)}{others}\n{words.straggler_remedy(worst)}")
 
 
 def node_table(nodes: Iterable[NodeInfo]) -> None:
+    """GPUs and resources have a column only in a cluster that has some."""
+    every = list(nodes)
+    gpus, resources = any(n.gpus for n in every), any(n.resources for n in every)
     rows = (
         (
             node.name,
             words.node_state(node),
             f"{node.cpus_allocated}/{node.cpus}",
             f"{format_size(node.memory_allocated)}/{format_size(node.memory)}",
+            *[f"{node.gpus_allocated}/{node.gpus}" if node.gpus else None] * gpus,
+            *[_resources(node)] * resources,
             node.running,
             node.note or "",
         )
-        for node in nodes
+        for node in every
     )
-    show.table(["NAME", "STATE", "CPUS", "MEMORY", "RUNNING", "NOTE"], rows, "no nodes")
+    optional = ["GPUS"] * gpus + ["RESOURCES"] * resources
+    show.table(["NAME", "STATE", "CPUS", "MEMORY", *optional, "RUNNING", "NOTE"], rows, "no nodes")
+
+
+def share_tables(shares: Shares) -> None:
+    total = sum(each.usage for each in shares.users)
+    rows = (
+        (
+            each.user,
+            f"{each.weight:g}",
+            format_duration(each.usage),
+            f"{each.usage / total:.0%}" if total else None,
+            *(f"{n:,}" for n in (each.running, each.cpus, each.gpus, each.waiting)),
+        )
+        for each in sorted(shares.users, key=lambda each: each.usage / (each.weight or 1))
+    )
+    columns = ["USER", "WEIGHT", "USAGE", "OF ALL", "RUNNING", "CPUS", "GPUS", "WAITING"]
+    show.table(columns, rows, "nobody has used the cluster lately")
+    if shares.resources:
+        show.say("")
+        counted = ((each.name, each.allocated, each.total) for each in shares.resources)
+        show.table(["RESOURCE", "IN USE", "TOTAL"], counted, "")
 
 
 def event_table(events: Iterable[Event]) -> None:
@@ -82,31 +108,6 @@ def event_table(events: Iterable[Event]) -> None:
     show.table(["TIME", "ID", "EVENT", "ATTEMPT", "NODE", "BY", "DETAIL"], rows, "no events")
 
 
-def details(job: JobDetails, task: TaskInfo | None, about_job: bool) -> None:
-    """A job of one task shows that task's facts as well."""
-    facts: dict[str, object] = {}
-    if about_job:
-        facts |= _job_facts(job)
-    if task:
-        of_task = {name: value for name, value in _task_facts(task) if value is not None}
-        facts |= {name: value for name, value in of_task.items() if facts.get(name) is None}
-    for step in job.steps:
-        prefix = f"{step.name}: " if len(job.steps) > 1 else ""
-        facts |= {prefix + name: value for name, value in _step_facts(step)}
-    if about_job:
-        facts["node_setup"] = words.command(job.node_setup)
-        facts["node_cleanup"] = words.command(job.node_cleanup)
-        facts["hooks"] = [
-            f"{hook.id} on {hook.node}: {hook.state}"
-            + (f" ({hook.message})" if hook.message else "")
-            for hook in job.hooks
-        ]
-    if task:
-        facts["last stdout"] = task.stdout_tail and task.stdout_tail.splitlines()
-        facts["last stderr"] = task.stderr_tail and task.stderr_tail.splitlines()
-    show.facts(facts.items())
-
-
 def node_details(node: NodeInfo) -> None:
     drained = (
         node.drained_at
@@ -123,63 +124,21 @@ def node_details(node: NodeInfo) -> None:
                 "memory",
                 f"{format_size(node.memory_allocated)} of {format_size(node.memory)} allocated",
             ),
+            ("gpus", f"{node.gpus_allocated} of {node.gpus} allocated" if node.gpus else None),
+            (
+                "resources",
+                [f"{r.name}: {r.allocated} of {r.total} allocated" for r in node.resources],
+            ),
             ("labels", " ".join(f"{key}={value}" for key, value in node.labels.items())),
         ]
     )
 
 
-def why(subject: JobInfo | TaskInfo, job: JobInfo, as_json: bool) -> None:
-    remedy = words.remedy(subject, job)
-    if as_json:
-        show.as_json(
-            _Why(id=subject.id, state=subject.state, waiting=subject.waiting, remedy=remedy)
-        )
-        return
-    reason = words.waiting(subject.waiting)
-    if reason is None and isinstance(subject, TaskInfo):
-        reason = words.ending(subject)
-        if not subject.state.ended and subject.stop is None and job.stop:
-            reason = f"its job is {job.state}: {words.stop(job.stop)}"
-    reason = reason or words.stop(subject.stop)
-    show.say(f"{subject.id} is {subject.state}" + (f"; {reason}" if reason else ""))
-    if remedy:
-        show.say(remedy)
+def _resources(node: NodeInfo) -> str | None:
+    return ",".join(f"{r.name}={r.allocated}/{r.total}" for r in node.resources) or None
 
 
 def _elapsed(started: datetime | None, ended: datetime | None) -> str | None:
     if started is None:
         return None
     return words.duration(max(((ended or datetime.now(UTC)) - started).total_seconds(), 0))
-
-
-def _job_facts(job: JobDetails) -> Facts:
-    yield from (("id", job.id), ("name", job.name), ("owner", job.owner), ("state", job.state))
-    yield "tasks", words.counts(job.counts)
-    yield "waiting", words.waiting(job.waiting)
-    yield "hold", words.hold(job.hold)
-    yield "stop", words.stop(job.stop)
-    yield from (("submitted", job.submitted), ("started", job.started), ("ended", job.ended))
-
-
-def _task_facts(task: TaskInfo) -> Facts:
-    yield from (("id", task.id), ("state", task.state), ("cause", task.cause))
-    yield "exit code", task.exit_code
-    yield "signal", format_signal(task.signal) if task.signal else None
-    yield "error", task.error
-    yield "waiting", words.waiting(task.waiting)
-    yield "hold", words.hold(task.hold)
-    yield "stop", words.stop(task.stop)
-    yield from (("attempt", task.attempt), ("node", task.node))
-    yield from (("started", task.started), ("ended", task.ended))
-    yield "run time", words.duration(task.run_time)
-    yield "cpu time", words.duration(task.cpu_time)
-    yield "peak memory", format_size(task.peak_memory) if task.peak_memory else None
-
-
-def _step_facts(step: StepSpec) -> Facts:
-    yield "command", words.command(step.command)
-    yield from (("array", step.array), ("folder", step.cwd), ("cpus", step.cpus))
-    yield "memory", format_size(step.memory) if step.memory else None
-    yield "time limit", words.duration(step.time_limit)
-    yield from (("output", step.output), ("error file", step.error))
-    yield "on_stop", words.command(step.on_stop)

@@ -9,7 +9,7 @@ from broker.protocol.base import Model
 from broker.protocol.states import Reason, State
 from broker.protocol.text import printable
 from broker.protocol.views import Progress
-from hopq.cli import show, words
+from hopq.cli import show, why, words
 from hopq.client import Client, deadline_after
 
 _BLOCKED = (Reason.HELD, Reason.IMPOSSIBLE, Reason.NODES_UNAVAILABLE, Reason.DEPENDENCY_FAILED)
@@ -19,6 +19,21 @@ class _Tasks(Model):
     id: str
     state: State
     counts: dict[State, int]
+
+
+class Stragglers:
+    """Points out each straggler once, and says what to do with the first."""
+
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    def tell(self, progress: Progress) -> None:
+        for each in progress.stragglers:
+            if each.id not in self._told:
+                show.tell(f"hopq: {words.straggler(each)}")
+                if not self._told:
+                    show.tell(words.straggler_remedy(each))
+                self._told.add(each.id)
 
 
 def summary(result: Progress) -> Model:
@@ -31,6 +46,7 @@ def summary(result: Progress) -> Model:
 def wait_for(client: Client, ids: Sequence[str], timeout: str | None) -> list[Progress]:
     deadline = deadline_after(timeout)
     told: dict[str, str] = {}
+    stragglers = Stragglers()
 
     def watch(progress: Progress) -> None:
         draw(progress)
@@ -47,6 +63,9 @@ def wait_for(client: Client, ids: Sequence[str], timeout: str | None) -> list[Pr
             told[progress.id] = note
             held = progress.counts[State.HELD] and (not blocked or blocked.reason is Reason.HELD)
             show.tell(f"hopq: {progress.id} is {'held' if held else 'blocked'}: {note}")
+            if blocked and blocked.reason is Reason.DEPENDENCY_FAILED:
+                show.tell(why.remedy(job, job) or "")
+        stragglers.tell(progress)
 
     first = [client.progress(each) for each in ids]  # a wrong id is refused before any wait
     with _bars() as draw:

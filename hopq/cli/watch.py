@@ -25,7 +25,8 @@ _BEGUN = ("running", "stopping", "finished", "failed")
 def wait(ids: tuple[str, ...], timeout: str | None, as_json: bool) -> int:
     """Wait until jobs or tasks have ended.
 
-    Exits with 1 unless all of them finished well. Says so when one is held or blocked.
+    Exits with 1 unless all of them finished well. Says so when one is held or blocked, and
+    points out stragglers.
     """
     from hopq.cli import show, waiting, words
 

@@ -4,27 +4,18 @@ import shlex
 from collections.abc import Mapping
 
 from broker.protocol.states import Cause, Reason, State
-from broker.protocol.text import from_wire
+from broker.protocol.text import from_wire, printable
 from broker.protocol.units import format_duration, format_signal
-from broker.protocol.views import Hold, JobInfo, NodeInfo, Stop, TaskInfo, Waiting
-
-_REMEDIES = {
-    Reason.HELD: "`hopq release {id}` lets it run",
-    Reason.THROTTLE: "it starts when another task of the array ends",
-    Reason.RESOURCES: "it starts when running tasks end; asking for less would start it sooner",
-    Reason.PRIORITY: "it starts after the jobs that were submitted before it",
-    Reason.IMPOSSIBLE: "change what it asks for with `hopq update {id}`, or add such a node",
-    Reason.NODES_UNAVAILABLE: "see `hopq nodes`; it needs one of them up and not drained",
-}
+from broker.protocol.views import Hold, NodeInfo, Stop, Straggler, TaskInfo, Waiting
 
 
 def counts(numbers: Mapping[State, int]) -> str:
     return ", ".join(f"{number:,} {state}" for state, number in numbers.items() if number)
 
 
-def command(words: tuple[str, ...] | str | None) -> str | None:
+def command(words: tuple[str, ...] | str | None, how: bool = True) -> str | None:
     if words is None or isinstance(words, str):
-        return words and f"{from_wire(words)}  (in the shell)"
+        return words and from_wire(words) + "  (in the shell)" * how
     return shlex.join(map(from_wire, words))
 
 
@@ -70,22 +61,26 @@ def node_state(node: NodeInfo) -> str:
     return f"{node.state}{', rebooting' if node.rebooting else ', drained' * node.drained}"
 
 
-def remedy(subject: JobInfo | TaskInfo, job: JobInfo) -> str | None:
-    """What would get it running, or ended."""
-    if subject.state is State.STOPPING:
-        forced = subject.stop is not None and subject.stop.force
-        return None if forced else f"`hopq cancel --force {subject.id}` ends it without waiting"
-    if job.state.ended and subject.state is not State.FINISHED:
-        again = f"`hopq requeue {job.id}` runs what did not finish"
-        failed = subject is job and job.state is State.FAILED
-        return f"`hopq tasks {job.id} --state failed` says why, and {again}" if failed else again
-    if subject.waiting is None:
-        return None
-    if subject.waiting.reason is Reason.HELD and subject.hold:
-        if subject.hold.kind == "admin":
-            return f"an administrator must run `hopq release {subject.id}`"
-        if subject.hold.cause is Cause.LAUNCH_FAILED:
-            mend = f"if the job is at fault, mend it with `hopq update {job.id}`"
-            return f"{mend}; then `hopq release {subject.id}`"
-    text = _REMEDIES.get(subject.waiting.reason)
-    return text and text.format(id=subject.id if subject.waiting.reason is Reason.HELD else job.id)
+def pairs(table: Mapping[str, object] | None) -> str:
+    return " ".join(f"{name}={value}" for name, value in (table or {}).items())
+
+
+def shortened(text: str | None, width: int, keep_end: bool = False) -> str | None:
+    if text is None or len(text := printable(text)) <= width:
+        return text
+    return f"...{text[3 - width :]}" if keep_end else f"{text[: width - 3]}..."
+
+
+def against_siblings(task: Straggler) -> str:
+    return f"{duration(task.run_time)} so far, where its siblings took {duration(task.typical)}"
+
+
+def straggler(task: Straggler) -> str:
+    return f"{task.id} on {task.node} is a straggler: {against_siblings(task)}"
+
+
+def straggler_remedy(task: Straggler) -> str:
+    return (
+        f"`hopq exec {task.id} -- COMMAND` looks into it, "
+        f"and `hopq cancel {task.id}` stops it alone"
+    )
