@@ -24,7 +24,15 @@ def log_events(writes: Iterable[Write]) -> None:
             }
             words = [event.kind, _ids(event), *(f"{k}={v}" for k, v in facts.items() if v)]
             line = " ".join(words) + (f": {event.message}" if event.message else "")
-            log.info("%s", printable(line))
+            fields = {
+                "event": event.kind,
+                "subject": event.subject,
+                "job": event.job,
+                "step": event.step or None,
+                **facts,
+                "detail": event.message,
+            }
+            log.info("%s", printable(line), extra={"fields": fields})
 
 
 def _ids(event: EventRecord) -> str:

@@ -1,0 +1,208 @@
+"""Names the figures of a snapshot, and writes them in Prometheus's text format.
+
+Every value of a label is listed whether or not it has occurred, so that a series exists from the
+start, and its first rise can be seen. The only open-ended labels are the names of nodes and of
+the site's resources.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from importlib import metadata
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from broker import figures
+from broker.figures import Link, NodeFigures, SchedulerSnapshot, Spread, WorkerSnapshot
+from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State
+
+_DRAINS = ("admin", "fault", "health", "reboot")
+_DRAINED_BY = {"admin": "admin", "reboot": "admin", "fault": "system", "health": "system"}
+_HOLDS = (
+    (HoldKind.USER, None),
+    (HoldKind.ADMIN, None),
+    (HoldKind.SYSTEM, Cause.LAUNCH_FAILED),
+    (HoldKind.SYSTEM, Cause.NODE_LOST),
+)
+
+Series = Mapping[Any, float]  # by a label's value, or by a tuple of several labels' values
+
+
+def render(snapshot: SchedulerSnapshot | WorkerSnapshot) -> bytes:
+    return generate_latest(_Families(snapshot))
+
+
+class _Families(Collector):
+    def __init__(self, snapshot: SchedulerSnapshot | WorkerSnapshot) -> None:
+        self._snapshot = snapshot
+
+    def collect(self) -> Iterator[Metric]:
+        snapshot = self._snapshot
+        if isinstance(snapshot, SchedulerSnapshot):
+            yield from _work(snapshot)
+            yield from _history(snapshot)
+            yield from _nodes(snapshot)
+            yield from _timings(snapshot)
+        else:
+            yield from _worker(snapshot)
+        yield from _link(snapshot.link)
+        yield _gauge("build_info", "Always 1.", {_version(): 1}, "version")
+        yield from PROCESS_COLLECTOR.collect()
+
+
+def _work(s: SchedulerSnapshot) -> Iterator[Metric]:
+    live = (state for state in State if not state.ended)
+    reasons = (reason for reason in Reason if reason is not Reason.PRIORITY)
+    holds = {(kind, cause or "none"): n for (kind, cause), n in _every(_HOLDS, s.holds).items()}
+    yield _gauge("jobs", "Jobs that have not ended.", _every(live, s.jobs), "state")
+    yield _gauge("tasks", "Tasks of jobs that have not ended.", _every(State, s.tasks), "state")
+    yield _gauge("tasks_waiting", "Queued and held tasks.", _every(reasons, s.waiting), "reason")
+    yield _gauge("tasks_held", "Held tasks.", holds, "kind", "cause")
+    yield _gauge(
+        "tasks_stuck_stopping",
+        "Tasks that are still stopping after their grace, on_stop and kill_timeout.",
+        s.overdue_stops,
+    )
+
+
+def _history(s: SchedulerSnapshot) -> Iterator[Metric]:
+    ends = _every((state for state in State if state.ended), s.jobs_ended)
+    outcomes = _every(figures.OUTCOMES, s.outcomes)
+    requeues = _every(figures.REQUEUE_CAUSES, s.requeues)
+    faults = _every(figures.FAULTS, s.launch_failures)
+    stops = _every(figures.STOP_OUTCOMES, s.stops)
+    yield _counter("jobs_submitted", "Jobs accepted.", s.jobs_submitted)
+    yield _counter("jobs_ended", "Jobs that ended.", ends, "state")
+    yield _counter("attempts_started", "Attempts that started.", s.started)
+    yield _counter("attempts_ended", "Attempts that ended.", outcomes, "outcome")
+    yield _counter("requeues", "Tasks put back to run again.", requeues, "cause")
+    yield _counter("launch_failures", "Attempts that could not start.", faults, "fault")
+    yield _counter("stops", "Attempts that were stopped.", stops, "outcome")
+    yield _counter("commit_failures", "Commits that the journal refused.", s.commit_failures)
+
+
+def _nodes(s: SchedulerSnapshot) -> Iterator[Metric]:
+    nodes = s.nodes
+    states = _every(NodeState, Counter(node.state for node in nodes))
+    drains = _every(_DRAINS, Counter(node.drain for node in nodes if node.drain))
+    yield _gauge("nodes", "Nodes, drained or not.", states, "state")
+    yield _gauge("nodes_drained", "Drained nodes.", drains, "kind")
+    in_state = {(n.name, state): n.state is state for n in nodes for state in NodeState}
+    yield _gauge("node_state", "1 for the state that the node is in.", in_state, "node", "state")
+    drained = {
+        (n.name, by): _DRAINED_BY.get(n.drain or "") == by
+        for n in nodes
+        for by in ("admin", "system")
+    }
+    yield _gauge("node_drained", "1 if the node is drained.", drained, "node", "by")
+    ages = {n.name: round(n.heartbeat_age, 3) for n in nodes}
+    yield _gauge("node_heartbeat_age_seconds", "Time since its last heartbeat.", ages, "node")
+    ended = {(n.name, "finished"): n.finished for n in nodes}
+    ended |= {(n.name, "failed"): n.failed for n in nodes}
+    yield _counter(
+        "node_attempts_ended", "Attempts that ended there, uncanceled.", ended, "node", "outcome"
+    )
+    yield from _node_resources(nodes)
+    totals = {name: use.total for name, use in s.resources.items()}
+    taken = {name: use.allocated for name, use in s.resources.items()}
+    yield _gauge("resource_capacity", "Units of a resource of the site's.", totals, "resource")
+    yield _gauge("resource_allocated", "Units of it that tasks have.", taken, "resource")
+
+
+def _node_resources(nodes: Iterable[NodeFigures]) -> Iterator[Metric]:
+    for name, unit, words, uses in (
+        ("cpus", "", "CPUs", {n.name: n.cpus for n in nodes}),
+        ("memory", "_bytes", "Memory", {n.name: n.memory for n in nodes}),
+        ("gpus", "", "GPUs", {n.name: n.gpus for n in nodes}),
+    ):
+        totals = {node: use.total for node, use in uses.items()}
+        taken = {node: use.allocated for node, use in uses.items()}
+        yield _gauge(f"node_{name}{unit}", f"{words} that the node offers.", totals, "node")
+        yield _gauge(f"node_{name}_allocated{unit}", f"{words} that tasks have.", taken, "node")
+
+
+def _timings(s: SchedulerSnapshot) -> Iterator[Metric]:
+    yield _histogram("queue_wait", "From a step being ready to a task's first start.", s.queue_wait)
+    yield _histogram("launch_latency", "From placing an attempt to its start.", s.launch_latency)
+    yield _histogram("cancel_latency", "From a request to stop to the end.", s.cancel_latency)
+    yield _histogram("commit_duration", "Time to commit a batch to the journal.", s.commit_time)
+    yield _histogram("mailbox_lag", "Time for its own message to reach it.", s.mailbox_lag)
+
+
+def _worker(s: WorkerSnapshot) -> Iterator[Metric]:
+    states = {
+        "waiting": s.waiting,
+        "running": s.running - s.stopping,
+        "stopping": s.stopping,
+        "unreported": s.unreported,
+    }
+    outcomes = _every(figures.OUTCOMES, s.outcomes)
+    stops = _every(figures.STOP_OUTCOMES, s.stops)
+    yield _gauge("worker_attempts", "Attempts on this node.", states, "state")
+    yield _gauge(
+        "worker_frozen_attempts", "Attempts that are frozen for lack of a lease.", s.frozen
+    )
+    yield _gauge("worker_lease_remaining_seconds", "Time left of its lease.", s.lease_left)
+    yield _gauge("worker_healthy", "0 if its latest health checks failed.", s.healthy)
+    for name, unit, words, use in (
+        ("cpus", "", "CPUs", s.cpus),
+        ("memory", "_bytes", "Memory", s.memory),
+        ("gpus", "", "GPUs", s.gpus),
+    ):
+        yield _gauge(f"worker_{name}{unit}", f"{words} that it offers.", use.total)
+        yield _gauge(f"worker_{name}_allocated{unit}", f"{words} that tasks have.", use.allocated)
+    yield _gauge("worker_memory_used_bytes", "Memory that tasks were seen to use.", s.memory_used)
+    yield _counter("worker_attempts_started", "Attempts that started.", s.started)
+    yield _counter("worker_attempts_ended", "Attempts that ended.", outcomes, "outcome")
+    yield _counter("worker_stops", "Attempts that were stopped.", stops, "outcome")
+    yield _counter("worker_freezes", "Times that an attempt was frozen.", s.freezes)
+    yield _histogram("worker_launch_duration", "From having room to the start.", s.launch_time)
+
+
+def _link(link: Link) -> Iterator[Metric]:
+    yield _gauge("broker_connected", "1 if it is connected to the broker.", link.connected)
+    yield _gauge("broker_blocked", "1 if an alarm of the broker's blocks it.", link.blocked)
+    yield _counter("broker_connections", "Times that it has connected.", link.connects)
+    yield _counter("dead_letters", "Messages that it could not handle.", link.dead_letters)
+
+
+def _every(keys: Iterable[Any], counts: Mapping[Any, int]) -> dict[Any, int]:
+    return {**dict.fromkeys(keys, 0), **counts}
+
+
+def _gauge(name: str, meaning: str, values: float | Series, *labels: str) -> Metric:
+    return _fill(GaugeMetricFamily(f"hopq_{name}", meaning, labels=labels), values)
+
+
+def _counter(name: str, meaning: str, values: float | Series, *labels: str) -> Metric:
+    return _fill(CounterMetricFamily(f"hopq_{name}", meaning, labels=labels), values)
+
+
+def _fill(family: GaugeMetricFamily | CounterMetricFamily, values: float | Series) -> Metric:
+    for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        family.add_metric(list(map(str, key if isinstance(key, tuple) else [key])), value)
+    return family
+
+
+def _histogram(name: str, meaning: str, spread: Spread) -> Metric:
+    bounds = [*map(floatToGoString, spread.bounds), "+Inf"]
+    buckets = list(zip(bounds, accumulate(spread.counts), strict=True))
+    return HistogramMetricFamily(f"hopq_{name}_seconds", meaning, buckets, spread.total)
+
+
+@cache
+def _version() -> str:
+    try:
+        return metadata.version("hopq")
+    except metadata.PackageNotFoundError:  # it runs from a checkout
+        return "unknown"
