@@ -1,0 +1,43 @@
+// Keeps the token. Storage belongs to one port, unlike cookies, and is shared by its tabs.
+
+const KEY = "hopq.token";
+let held = null; // for a browser that refuses storage
+
+export function recall(key) {
+  try {
+    return localStorage.getItem(key);
+  } catch {
+    return null;
+  }
+}
+
+export function remember(key, value) {
+  try {
+    localStorage.setItem(key, value);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+export const token = () => held ?? recall(KEY) ?? "";
+
+/** Takes the token itself, or the whole link. One that the server refuses replaces nothing. */
+export async function signIn(text) {
+  const given = text.trim().replace(/^.*#token=/, "");
+  try {
+    const reply = await fetch("api/cluster", { headers: { authorization: `Bearer ${given}` } });
+    if (reply.status === 401) return false;
+  } catch {
+    return false;
+  }
+  held = remember(KEY, given) ? null : given;
+  return true;
+}
+
+export async function takeTokenFromAddress() {
+  const link = location.hash;
+  if (!link.startsWith("#token=")) return;
+  history.replaceState(null, "", "#/jobs");
+  await signIn(link);
+}

@@ -1,0 +1,115 @@
+// The nodes, with their load and notes, and who is using them.
+
+import { ON_NODES, selectionBar } from "../actions.js";
+import { query } from "../api.js";
+import { h } from "../dom.js";
+import { clock, duration, number, sentence, size } from "../format.js";
+import { use } from "../live.js";
+import { badge } from "../states.js";
+import {
+  card,
+  chips,
+  filterBox,
+  heading,
+  meter,
+  nodeLink,
+  paging,
+  pending,
+} from "../widgets/parts.js";
+import { chosenIds, table } from "../widgets/table.js";
+
+const ROWS = 100;
+const SHARE_COLUMNS = [
+  ["User", ({ user }) => h("a", { href: `#/jobs${query({ user })}` }, user)],
+  ["Running", (share) => number(share.running), "number"],
+  ["In line", (share) => number(share.waiting), "number"],
+  ["CPUs", (share) => number(share.cpus), "number"],
+  ["GPUs", (share) => number(share.gpus), "number wide"],
+  ["Recent CPU time", (share) => duration(share.usage), "number wide"],
+  ["Weight", (share) => share.weight, "number wide"],
+];
+const RESOURCE_COLUMNS = [
+  ["Resource", (resource) => resource.name],
+  ["In use", ({ name, allocated, total }) => meter(name, allocated, total), "rest"],
+];
+
+export const statesOf = (node) =>
+  [node.state, node.rebooting ? "rebooting" : node.drained && "drained"].filter(Boolean);
+export const labelsOf = (node) => Object.entries(node.labels).map((pair) => pair.join("="));
+export const drainedBy = (node) =>
+  node.drained_by && `(${node.drained_by}, ${clock(node.drained_at)})`;
+
+export function nodesView({ params, cluster }) {
+  const { users = [], resources = [] } = use("shares", {}, { every: 2000 }).data ?? {};
+  const body = [
+    heading([], "Nodes"),
+    cluster.data ? nodesCard(cluster.data.nodes, params) : pending(cluster),
+    resources.length > 0 &&
+      card(
+        "Shared resources",
+        null,
+        table({
+          label: "Shared resources",
+          columns: RESOURCE_COLUMNS,
+          rows: resources,
+          id: (row) => row.name,
+        }),
+      ),
+    users.length > 0 &&
+      card(
+        "Users",
+        null,
+        table({ label: "Users", columns: SHARE_COLUMNS, rows: users, id: (row) => row.user }),
+      ),
+  ];
+  return { title: "Nodes", body };
+}
+
+function nodesCard(nodes, { state, find = "", page }) {
+  const text = (node) => [node.name, node.note, ...labelsOf(node)].join("\n").toLowerCase();
+  const found = nodes.filter((node) => text(node).includes(find.toLowerCase()));
+  const having = (wanted) => found.filter((node) => !wanted || statesOf(node).includes(wanted));
+  const choices = ["", "up", "suspect", "down", "drained", "rebooting"]
+    .map((value) => ({
+      value,
+      state: value,
+      label: sentence(value || "all"),
+      count: having(value).length,
+    }))
+    .filter((choice) => choice.count || !choice.value || choice.value === state);
+  const shown = having(state);
+  const { skip, links } = paging(page, shown.length, ROWS);
+  const selection = chosenIds(`nodes ${state} ${find}`, "node");
+  const columns = [
+    ["Node", (node) => nodeLink(node.name)],
+    ["State", (node) => h(".badges", statesOf(node).map(badge))],
+    ["Tasks", (node) => number(node.running), "number wide"],
+    ["CPUs", (node) => meter("CPUs", node.cpus_allocated, node.cpus), "roomy"],
+    ["Memory", (node) => meter("Memory", node.memory_allocated, node.memory, size), "wide"],
+    nodes.some((node) => node.gpus) && [
+      "GPUs",
+      (node) => node.gpus > 0 && meter("GPUs", node.gpus_allocated, node.gpus),
+      "wide",
+    ],
+    ["Note", (node) => node.note && [node.note, " ", h("span.quiet", drainedBy(node))], "prose"],
+  ].filter(Boolean);
+  const empty = nodes.length ? "No node matches." : "No node has joined yet.";
+  return h(
+    "section.card",
+    h(
+      "header",
+      chips("State", "state", state, choices, { page: null }),
+      h(".boxes", filterBox("Name, label or note", "find", find, { page: null })),
+    ),
+    selectionBar(ON_NODES, selection),
+    table({
+      label: "Nodes",
+      columns,
+      rows: shown.slice(skip, skip + ROWS),
+      id: (node) => node.name,
+      selection,
+      empty,
+    }),
+    links,
+  );
+}

@@ -1,0 +1,65 @@
+// A workflow's steps as rows, to search and to act on several at once.
+
+import { ON_WORK, selectionBar } from "../actions.js";
+import { h } from "../dom.js";
+import { sentence, words } from "../format.js";
+import { here, toTask } from "../router.js";
+import { STATES, badge, overall, progress } from "../states.js";
+import { upstreamOf } from "../widgets/graph_layout.js";
+import { card, chips, filterBox, paging } from "../widgets/parts.js";
+import { chosenIds, clipped, table } from "../widgets/table.js";
+
+const ROWS = 50;
+
+/** `group` narrows them to those in one box of the graph. */
+export function stepsCard(job, { state, find = "", page, group: groupName }, group) {
+  const countsOf = (step) => job.step_counts[step.name] ?? {};
+  const idOf = (step) => `${job.id}_${step.name}`;
+  const found = job.steps.filter(
+    ({ name }) => (!group || group.has(name)) && name.toLowerCase().includes(find.toLowerCase()),
+  );
+  const having = (wanted) => found.filter((step) => countsOf(step)[wanted]);
+  const choices = STATES.map((value) => ({
+    value,
+    state: value,
+    label: sentence(value),
+    count: having(value).length,
+  }));
+  const offered = choices.filter((choice) => choice.count || choice.value === state);
+  const shown = state ? having(state) : found;
+  const { skip, links } = paging(page, shown.length, ROWS);
+  const selection = chosenIds(`steps ${job.id} ${state} ${find} ${groupName}`, "step");
+  const link = (step) =>
+    step.array ? here({ step: step.name, page: null, find: null }) : toTask(idOf(step));
+  const follows = (step) =>
+    upstreamOf(step)
+      .slice(0, 20)
+      .map(({ join, name }) => `${words(join)} ${name}`);
+  const columns = [
+    ["Step", (step) => h("a", { href: link(step) }, step.name)],
+    ["State", (step) => badge(overall(countsOf(step)))],
+    ["Tasks ended", (step) => progress(countsOf(step)), "roomy"],
+    [
+      "Runs",
+      (step) => clipped([step.always && "always", ...follows(step)].filter(Boolean).join(", ")),
+      "rest wide",
+    ],
+  ];
+  const rows = shown.slice(skip, skip + ROWS);
+  return card(
+    "Steps",
+    [
+      chips(
+        "State",
+        "state",
+        state,
+        [{ value: "", label: "All", count: found.length }, ...offered],
+        { page: null },
+      ),
+      h(".boxes", filterBox("Step name", "find", find, { page: null })),
+    ],
+    selectionBar(ON_WORK, selection),
+    table({ label: "Steps", columns, rows, id: idOf, selection, empty: "No step matches." }),
+    links,
+  );
+}

@@ -1,0 +1,173 @@
+// What ran where, and when: a band for each node, and a bar for each attempt.
+
+import { h } from "../dom.js";
+import { clock, day, duration, elapsed, number, timeOfDay, words } from "../format.js";
+import { keep, redraw, use } from "../live.js";
+import { toTask } from "../router.js";
+import { badge, mark } from "../states.js";
+import { chips, filterBox, heading, nodeLink, paging, pending } from "../widgets/parts.js";
+import { statesOf } from "./nodes.js";
+
+const USUAL = 900;
+const WINDOWS = [60, 300, USUAL, 3600, 6 * 3600, 86_400, 7 * 86_400];
+const TICKS = [10, 30, 60, 180, 300, 600, 1800, 3600, 7200, 14_400, 43_200, 86_400, 172_800];
+const NODES = 50;
+const LANE = 22;
+const TALLEST_BAND = 264;
+const KEYS = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -1, ArrowDown: 1 };
+
+const stateOf = ({ ended, cause }) =>
+  !ended ? "running" : !cause ? "finished" : cause === "canceled" ? "canceled" : "failed";
+const keyOf = ({ task, attempt }) => `${task} ${attempt}`;
+
+export function timelineView({ params, cluster }) {
+  const seconds = WINDOWS.includes(Number(params.last)) ? Number(params.last) : USUAL;
+  const answer = use(
+    "timeline",
+    { seconds },
+    { every: seconds > 3600 ? 10_000 : 2000, slot: "timeline" },
+  );
+  const choices = WINDOWS.map((each) => ({
+    value: each === USUAL ? "" : String(each),
+    label: duration(each),
+  }));
+  const body = [
+    heading([], "Timeline"),
+    h(
+      "section.card",
+      h(
+        "header",
+        chips("Period", "last", seconds === USUAL ? "" : String(seconds), choices),
+        h(".legend", ["running", "finished", "failed", "canceled"].map(badge)),
+        h(".boxes", filterBox("Node name", "find", params.find, { page: null })),
+      ),
+      answer.data && cluster.data
+        ? chart(answer, cluster.data.nodes, seconds, params)
+        : pending(answer),
+    ),
+  ];
+  return { title: "Timeline", body };
+}
+
+function chart({ data: { attempts, complete }, at: now }, nodes, seconds, { find = "", page }) {
+  const since = now - seconds * 1000;
+  const along = (moment) => Math.min(Math.max((100 * (moment - since)) / (now - since), 0), 100);
+  const pointer = keep("timeline pointer", () => ({}));
+  const found = nodes.filter((node) => node.name.toLowerCase().includes(find.toLowerCase()));
+  const { skip, links } = paging(page, found.length, NODES);
+  const marks = ticks(since, now, seconds);
+  const lines = marks.map((moment) => h(".tick", { style: { left: `${along(moment)}%` } }));
+  const label = (moment) => {
+    const text = seconds > 86_400 ? day(moment) : timeOfDay(moment).slice(0, seconds > 300 ? 5 : 8);
+    return along(moment) < 97 && h("span", { style: { left: `${along(moment)}%` } }, text);
+  };
+  const row = (node) =>
+    h(
+      ".band",
+      { key: node.name },
+      h(".node", mark(statesOf(node).at(-1)), nodeLink(node.name)),
+      band(
+        node,
+        attempts.filter((each) => each.node === node.name),
+        along,
+        lines,
+        pointer,
+      ),
+    );
+  const pointed = attempts.find((each) => keyOf(each) === pointer.key);
+  return [
+    !complete &&
+      h(
+        "p.note",
+        `Only the latest ${number(attempts.length)} attempts are drawn. Choose a shorter period to see all of it.`,
+      ),
+    h(
+      ".timeline",
+      h(".band", { "aria-hidden": true }, h("div"), h(".axis", marks.map(label))),
+      found.slice(skip, skip + NODES).map(row),
+    ),
+    h(
+      "p.note.pointed",
+      pointed
+        ? describe(pointed)
+        : attempts.length
+          ? "Point at a bar for its details. Arrow keys move between a node's bars."
+          : "Nothing ran in this period.",
+    ),
+    links,
+  ];
+}
+
+/** Round times, by the local clock. */
+function ticks(since, now, seconds) {
+  const step =
+    1000 * (TICKS.find((each) => seconds / each <= (innerWidth < 700 ? 3 : 8)) ?? TICKS.at(-1));
+  const zone = new Date(now).getTimezoneOffset() * 60_000;
+  const first = Math.ceil((since - zone) / step) * step + zone;
+  return Array.from({ length: Math.floor((now - first) / step) + 1 }, (_, at) => first + at * step);
+}
+
+function band(node, attempts, along, lines, pointer) {
+  const laneEnds = [];
+  const bars = attempts
+    .map((attempt) => ({
+      attempt,
+      start: Date.parse(attempt.started),
+      end: attempt.ended ? Date.parse(attempt.ended) : Infinity,
+    }))
+    .sort((a, b) => a.start - b.start);
+  for (const bar of bars) {
+    const free = laneEnds.findIndex((end) => end <= bar.start);
+    bar.lane = free < 0 ? laneEnds.length : free;
+    laneEnds[bar.lane] = bar.end;
+  }
+  const lanes = Math.max(laneEnds.length, 1);
+  const pitch = Math.max(Math.min(LANE, Math.floor(TALLEST_BAND / lanes)), 3);
+  // One stop of the Tab key for a node, however many bars it has.
+  const stop = bars.find(({ attempt }) => keyOf(attempt) === pointer.focused) ?? bars.at(-1);
+  const link = (bar) => {
+    const { attempt, start, end, lane } = bar;
+    const [key, width] = [keyOf(attempt), along(end) - along(start)];
+    const hasRoom =
+      (width / 100) * 0.72 * Math.min(innerWidth, 1600) > 20 + 6.5 * attempt.task.length;
+    const props = {
+      key,
+      href: `${toTask(attempt.task)}?attempt=${attempt.attempt}`,
+      class: stateOf(attempt),
+      tabindex: bar === stop ? 0 : -1,
+      "aria-label": describe(attempt),
+      onfocus: () => (Object.assign(pointer, { key, focused: key }), redraw()),
+      onpointerenter: () => ((pointer.key = key), redraw()),
+      style: {
+        left: `${along(start)}%`,
+        width: `${width}%`,
+        top: `${lane * pitch}px`,
+        height: `${pitch - (pitch > 8 ? 2 : 1)}px`,
+      },
+    };
+    return h(
+      "a.stretch",
+      props,
+      pitch === LANE && hasRoom && [mark(stateOf(attempt)), attempt.task],
+    );
+  };
+  const props = {
+    role: "group",
+    "aria-label": `Tasks on ${node.name}`,
+    style: { height: `${lanes * pitch}px` },
+    onkeydown,
+  };
+  return h(".track", lines, h(".lanes", props, bars.map(link)));
+}
+
+function onkeydown(event) {
+  if (!(event.key in KEYS) || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  (KEYS[event.key] > 0 ? event.target.nextSibling : event.target.previousSibling)?.focus();
+}
+
+function describe(attempt) {
+  const { task, node, started, cause } = attempt;
+  const state = stateOf(attempt) === "failed" ? `failed (${words(cause)})` : stateOf(attempt);
+  return `${task}, attempt ${attempt.attempt} on ${node}: ${state}, ${duration(elapsed(attempt))} from ${clock(started)}`;
+}

@@ -1,0 +1,92 @@
+// Lays out an array as cells, and paints them.
+
+import { BY_URGENCY, SHAPES } from "../states.js";
+import { colour } from "../theme.js";
+
+const PITCHES = [24, 20, 17, 15, 12, 9, 7, 5, 4, 3, 2];
+const TALLEST = 360;
+const SMALLEST_WITH_SHAPE = 12;
+const FADED = 0.22;
+
+/** The largest cells that fit. When even the smallest do not, each stands for `per` tasks. */
+export function layOut([first, stop], width) {
+  const tasks = stop - first;
+  const across = (pitch) => {
+    const most = Math.max(Math.floor(width / pitch), 1);
+    return most > 20 ? most - (most % 10) : most; // so that a row starts at a round number
+  };
+  const room = (pitch) => across(pitch) * Math.floor((pitch > 15 ? TALLEST / 2 : TALLEST) / pitch);
+  const pitch = PITCHES.find((each) => room(each) >= tasks) ?? PITCHES.at(-1);
+  const per = Math.ceil(tasks / room(pitch));
+  const cells = Math.ceil(tasks / per);
+  const columns = Math.min(across(pitch), cells);
+  return { first, stop, pitch, per, cells, columns, rows: Math.ceil(cells / columns) };
+}
+
+/** For each cell, its most urgent state's place in BY_URGENCY. `only` outranks them all. */
+export function cellStates(layout, byState, only) {
+  const states = new Uint8Array(layout.cells).fill(BY_URGENCY.indexOf("queued"));
+  for (const state of [...BY_URGENCY.toReversed(), only]) {
+    fill(states, layout, byState[state] ?? [], BY_URGENCY.indexOf(state));
+  }
+  return states;
+}
+
+function fill(cells, { first, stop, per }, spans, value) {
+  for (const [from, to] of spans) {
+    if (to <= first || from >= stop) continue;
+    cells.fill(value, Math.floor(Math.max(from - first, 0) / per), Math.ceil((to - first) / per));
+  }
+  return cells;
+}
+
+export function paint(canvas, layout, states, chosen, only) {
+  const { pitch, columns, rows, cells } = layout;
+  const [width, height] = [columns * pitch, rows * pitch];
+  const scale = Math.ceil(devicePixelRatio);
+  Object.assign(canvas, { width: width * scale, height: height * scale });
+  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  const pen = canvas.getContext("2d");
+  pen.scale(scale, scale);
+
+  const picked = fill(new Uint8Array(cells), layout, chosen, 1);
+  const fills = BY_URGENCY.map(colour);
+  const inks = BY_URGENCY.map((state) => colour(`on-${state}`));
+  const shapes = BY_URGENCY.map((state) => new Path2D(SHAPES[state]));
+  const outline = colour("text");
+  const hasShapes = pitch >= SMALLEST_WITH_SHAPE;
+  const gap = hasShapes ? 2 : pitch >= 4 ? 1 : 0;
+  const side = pitch - gap;
+  const dimsOthers = chosen.length > 0 && !hasShapes; // too small for an outline to show
+  Object.assign(pen, { lineWidth: 1.8, lineCap: "round", lineJoin: "round" });
+
+  for (let cell = 0, length; cell < cells; cell += length) {
+    const state = states[cell];
+    const isLike = (other) => states[other] === state && picked[other] === picked[cell];
+    for (length = 1; !gap && (cell + length) % columns && isLike(cell + length);) length++;
+    const [x, y] = [(cell % columns) * pitch, Math.floor(cell / columns) * pitch];
+    const isFaded = !picked[cell] && (dimsOthers || (only && BY_URGENCY[state] !== only));
+    pen.globalAlpha = isFaded ? FADED : 1;
+    pen.fillStyle = fills[state];
+    if (!hasShapes) {
+      pen.fillRect(x, y, length * pitch - gap, side);
+      continue;
+    }
+    pen.save();
+    pen.translate(x + 1, y + 1);
+    pen.scale(side / 16, side / 16);
+    if (picked[cell]) {
+      pen.strokeStyle = outline;
+      pen.beginPath();
+      pen.roundRect(0.4, 0.4, 15.2, 15.2, 3);
+      pen.stroke();
+      pen.transform(0.72, 0, 0, 0.72, 2.24, 2.24);
+    }
+    pen.beginPath();
+    pen.roundRect(0, 0, 16, 16, 3);
+    pen.fill();
+    pen.strokeStyle = inks[state];
+    if (BY_URGENCY[state] !== "queued") pen.stroke(shapes[state]);
+    pen.restore();
+  }
+}

@@ -1,0 +1,112 @@
+// Small pieces that several views share.
+
+import { h } from "../dom.js";
+import { number, sentence } from "../format.js";
+import { keep } from "../live.js";
+import { withCode } from "../reasons.js";
+import { go, here, toNode } from "../router.js";
+import { mark } from "../states.js";
+
+const TYPING_PAUSE = 200;
+
+export function card(title, extra, ...body) {
+  return h("section.card", { "aria-label": title }, h("header", h("h2", title), extra), body);
+}
+
+/** What stands in for an answer that has not come. */
+export function pending({ error }) {
+  if (!error) return h("p.empty.loading", "Loading…");
+  return h(
+    "p.empty",
+    error.away ? "Waiting for an answer…" : withCode(`${sentence(error.message)}.`),
+  );
+}
+
+export function heading(trail, title, ...rest) {
+  const crumb = ([text, href]) => [h("a", { href }, text), " / "];
+  return h(
+    "header.heading",
+    trail.length > 0 && h("nav.trail", { "aria-label": "Breadcrumb" }, trail.map(crumb)),
+    h("h1", title),
+    rest,
+  );
+}
+
+export function facts(pairs) {
+  const known = Object.entries(pairs).filter(([, value]) => value || value === 0);
+  return h(
+    "dl.facts",
+    known.map(([key, value]) => h("div", { key }, h("dt", key), h("dd", value))),
+  );
+}
+
+export const nodeLink = (name) => name && h("a", { href: toNode(name) }, name);
+
+export function meter(label, used, whole, show = number) {
+  const text = `${show(used)} / ${show(whole)}`;
+  const aria = { "aria-label": label, "aria-valuemax": whole, "aria-valuetext": text };
+  const width = `${Math.min((100 * used) / (whole || 1), 100)}%`;
+  return h(
+    ".progress",
+    h(
+      "span.bar",
+      { role: "meter", "aria-valuenow": Math.min(used, whole), ...aria },
+      used > 0 && h("span", { class: used > whole ? "failed" : "running", style: { width } }),
+    ),
+    h("span.quiet", text),
+  );
+}
+
+/** Links that each set the parameter `name`. A choice is {value, label, count, state}. */
+export function chips(label, name, current, choices, reset = {}) {
+  const chip = ({ value, label, count, state }) =>
+    h(
+      "a.chip",
+      {
+        key: value,
+        href: here({ ...reset, [name]: value }),
+        "aria-current": value === (current ?? "") ? "true" : null,
+      },
+      state && mark(state),
+      label,
+      count != null && [" ", h("span.count", number(count))],
+    );
+  return h(".chips", { role: "group", "aria-label": label }, choices.map(chip));
+}
+
+/** A text box for the parameter `name`. What is being typed is never overwritten. */
+export function filterBox(label, name, current, reset = {}) {
+  const box = keep(`box ${name}`, () => ({ stop: () => clearTimeout(box.timer) }));
+  if (document.activeElement?.name !== name) box.text = current ?? "";
+  const oninput = ({ target }) => {
+    box.text = target.value;
+    const address = () => here({ ...reset, [name]: target.value.trim() });
+    clearTimeout(box.timer);
+    box.timer = setTimeout(() => go(address(), { replace: true }), TYPING_PAUSE);
+  };
+  const names = { name, placeholder: label, "aria-label": label };
+  return h("input", { type: "search", value: box.text, maxlength: 200, oninput, ...names });
+}
+
+export function pageLink(text, href) {
+  return h("a.button", { href, role: "link", tabindex: 0, "aria-disabled": !href }, text);
+}
+
+/** Which rows the parameter `page` asks for, and the links to the other pages. */
+export function paging(asked, count, rows) {
+  const last = Math.max(Math.ceil(count / rows), 1);
+  const page = Math.min(Math.max(Math.floor(asked) || 1, 1), last);
+  const skip = (page - 1) * rows;
+  const link = (text, to) =>
+    pageLink(text, to !== page && to >= 1 && to <= last && here({ page: to }));
+  const links = h(
+    "nav.pager",
+    { "aria-label": "Pages" },
+    h(
+      "span.quiet",
+      `${number(skip + 1)}–${number(Math.min(skip + rows, count))} of ${number(count)}`,
+    ),
+    [link("First", 1), link("Previous", page - 1), link("Next", page + 1), link("Last", last)],
+  );
+  return { skip, links: last > 1 && links };
+}

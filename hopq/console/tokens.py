@@ -1,0 +1,53 @@
+"""The secret that opens the console, and how it reaches a browser without being seen."""
+
+import contextlib
+import html
+import os
+import re
+import secrets
+import sys
+import tempfile
+import threading
+import webbrowser
+from collections.abc import Iterator
+from pathlib import Path
+
+from hopq import InvalidInput
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(24)
+
+
+def kept_token(path: Path) -> str:
+    """The token in a private file, which is made if it is not there."""
+    with contextlib.suppress(FileExistsError):
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with open(descriptor, "w") as file:
+            file.write(f"{new_token()}\n")
+    with open(path, "rb") as source:
+        if sys.platform != "win32" and os.fstat(source.fileno()).st_mode & 0o077:
+            raise InvalidInput(f"others can open {path}; run `chmod 600` on it", "token_file")
+        data = source.read(4096)
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell writes it
+    token = data.decode("utf-16" if is_wide else "utf-8-sig", "replace").strip()
+    if not re.fullmatch("[A-Za-z0-9_.~+/=-]{16,256}", token):
+        raise InvalidInput(
+            f"{path} must hold one word of 16 to 256 letters and digits; "
+            "remove the file to have one made",
+            "token_file",
+        )
+    return token
+
+
+@contextlib.contextmanager
+def opened_in_browser(link: str) -> Iterator[None]:
+    """By way of a private file, because every user can read a browser's arguments."""
+    with tempfile.TemporaryDirectory(prefix="hopq-console-") as folder:
+        page = Path(folder, "open.html")
+        page.write_text(
+            f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">'
+        )
+        # Some browsers do not return until they are closed.
+        threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+        yield

@@ -1,0 +1,77 @@
+"""A real `hopq console`, and headless Chromium to look at it with."""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.privileges import require
+from tests.support.waiting import PATIENCE
+
+_QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@contextlib.contextmanager
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    require(path and sys.platform == "linux", "chromium")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
+    ):
+        yield browser
+
+
+class Served:
+    """A console's process. `link` is what it printed."""
+
+    def __init__(self, cluster, *flags, env=None):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        self.process = cluster.spawn("console", "--port", 0, *flags, env=env, **pipes)
+        self.link = self.process.stdout.readline().strip()
+        assert self.link, self.process.stderr.read()
+        self.address, _, self.token = self.link.partition("#token=")
+        self.port = int(self.address.rstrip("/").rpartition(":")[2])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        log = self.process.stderr.read()
+        assert self.process.wait(PATIENCE) == 0, log
+        assert "Traceback" not in log, log
+        assert not self.token or self.token not in log
+
+
+@contextlib.contextmanager
+def tab(browser, link, **options):
+    """Fails if the page throws, breaks its own content policy, or asks any other server."""
+    faults, home = [], link.partition("#")[0]
+    with browser.new_context(**{"viewport": {"width": 1280, "height": 900}, **options}) as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        context.on("weberror", lambda found: faults.append(found.error.stack))
+        context.on("request", lambda it: it.url.startswith(home) or faults.append(it.url))
+        context.on("console", lambda it: "Security Policy" in it.text and faults.append(it.text))
+        page = context.new_page()
+        page.goto(link)
+        expect(page.get_by_role("heading", level=1)).to_be_visible()
+        try:
+            yield page
+        finally:
+            assert not faults
+
+
+def visit(page, place):
+    page.goto(f"{page.url.partition('#')[0]}#/{place}")
