@@ -14,13 +14,16 @@ from broker.endpoint import Endpoint, open_transport
 from broker.protocol import addresses, codec
 from broker.protocol.addresses import Address
 from broker.protocol.attempts import Result, Start
-from broker.protocol.node_messages import Heartbeat, Offer, Report, SendOutput, ToWorker
+from broker.protocol.node_messages import Heartbeat, Offer, Report, RunExec, SendOutput, ToWorker
+from broker.protocol.requests import ExecReply
 from broker.protocol.text import printable
 from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery
 from node_worker import health, logs, site_commands
 from node_worker.actor import WorkerActor
+from node_worker.execs import Execs
 from node_worker.keeper import system
+from node_worker.keeper_link import KeeperLink
 from node_worker.keeper_pool import KeeperPool
 from node_worker.messages import (
     Checked,
@@ -100,6 +103,7 @@ class _Session:
         self._pool = KeeperPool(
             self._spool, self._results, name, settings, self._handle, self._background
         )
+        self._execs = Execs(self._spool.path, self._find_keeper, self._background)
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = float("inf")
         self._stopped = False
@@ -137,6 +141,8 @@ class _Session:
             return
         if isinstance(message, SendOutput):
             self._background(self._send_output(message))
+        elif isinstance(message, RunExec):
+            self._background(self._exec(message))
         elif bug := self._step(message):
             self._transport.dead_letter(delivery, f"it tripped a bug: {bug!r}")
             return
@@ -227,6 +233,17 @@ class _Session:
         if addresses.split(order.client)[0] == "client":
             output = await logs.read_output(self._spool.outputs, order, is_running)
             self._transport.publish(Address(order.client), codec.encode(output))
+
+    async def _exec(self, order: RunExec) -> None:
+        if addresses.split(order.client)[0] == "client":
+            reply = ExecReply(id=order.request, state=await self._execs.answer(order))
+            self._transport.publish(Address(order.client), codec.encode(reply))
+
+    def _find_keeper(self, task: str, attempt: int) -> tuple[int, KeeperLink] | None:
+        for seq, held in self._actor.holdings.running.items():
+            if (held.task, held.attempt) == (task, attempt) and (link := self._pool.keeper_of(seq)):
+                return seq, link
+        return None
 
     async def _check_health(self) -> None:
         while True:

@@ -32,6 +32,7 @@ class KeeperLink(asyncio.Protocol):
         self.plan: object = None
         self.stop_within: list[float] = [0, 0]
         self.runs = 0
+        self.can: list[str] = []  # what it does that the first keepers did not
         self.idle_since = 0.0
 
     @classmethod
@@ -122,6 +123,7 @@ class KeeperLink(asyncio.Protocol):
             if line["op"] != "hello":
                 self.on_line(self, line)
             elif not self._hello.done():
+                self.can = line.get("can", [])
                 self._hello.set_result(line)
 
     def connection_lost(self, exc: Exception | None) -> None:

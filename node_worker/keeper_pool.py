@@ -12,7 +12,17 @@ from node_worker import plans
 from node_worker.keeper import lines, system
 from node_worker.keeper.lines import Line
 from node_worker.keeper_link import KeeperLink
-from node_worker.messages import Declined, Discard, Frozen, Held, KeeperOrder, Phase, Run, StopRun
+from node_worker.messages import (
+    Declined,
+    Discard,
+    Frozen,
+    Held,
+    KeeperOrder,
+    Measured,
+    Phase,
+    Run,
+    StopRun,
+)
 from node_worker.results_files import ResultsFiles
 from node_worker.settings import WorkerSettings
 from node_worker.spool import Record, Spool
@@ -94,6 +104,9 @@ class KeeperPool:
             if isinstance(order, StopRun) and not order.order.force:
                 limit += max(order.order.grace or 0, grace)
             asyncio.get_running_loop().call_later(limit + _STOP_MARGIN, self._give_up_on, order.seq)
+
+    def keeper_of(self, seq: int) -> KeeperLink | None:
+        return self._busy[seq][0] if seq in self._busy else None
 
     def forget(self, seqs: list[int]) -> None:
         for seq in seqs:
@@ -204,6 +217,8 @@ class KeeperPool:
                 self._tell(Start.model_validate(line["facts"]))
             case "frozen":
                 self._tell(Frozen(line["seq"]))
+            case "measured":
+                self._tell(Measured(line["seq"], line["memory"]))
             case "declined":
                 self._release(link, line["seq"], reusable=False)
                 self._decline(line["seq"])

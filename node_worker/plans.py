@@ -9,6 +9,7 @@ from broker.protocol.node_messages import Launch
 from broker.protocol.specs import fill_path, varies_by_task
 from broker.protocol.states import StopKind
 from broker.protocol.text import from_wire
+from broker.protocol.units import format_size
 from node_worker import fetching
 from node_worker.keeper.lines import Line
 from node_worker.messages import (
@@ -29,7 +30,7 @@ _BASICS = (
     "USERNAME USERPROFILE APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES"
 )
 # A job that was submitted from inside a task must not take these for its own.
-_NOT_INHERITED = ("HOPQ_ITEM", "HOPQ_RESULTS", "HOPQ_PIDS", "HOPQ_CAUSE")
+_NOT_INHERITED = ("HOPQ_ITEM", "HOPQ_RESULTS", "HOPQ_PIDS", "HOPQ_CAUSE", "HOPQ_EXEC")
 _REASONS = {StopKind.CANCEL: "canceled", StopKind.FINISH: "finished", StopKind.REQUEUE: "requeued"}
 
 
@@ -74,6 +75,11 @@ def plan(launch: Launch, settings: WorkerSettings, outputs: str) -> Line:
             "results": fetching.name_for(launch),
         },
     }
+    if step.memory:
+        line["memory"] = step.memory
+        line["over_memory"] = (
+            f"it needed more than its {format_size(step.memory)} of memory; raise --memory"
+        )
     # How long a stop can take if the keeper is well: without the grace, and the grace itself.
     epilog = settings.node.epilog_timeout + launch.kill_timeout if settings.node.epilog else 0
     line["stop_within"] = [

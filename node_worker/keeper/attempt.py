@@ -4,12 +4,14 @@ import contextlib
 import errno
 import os
 import time
+from collections.abc import Iterator
 
 from node_worker.keeper import layout, results, system
 from node_worker.keeper.custody import LaunchError
 from node_worker.keeper.lines import Line
 from node_worker.keeper.output import Spooled, Tail, UserFile
 
+_PIDS_SHOWN = 10_000  # so that they fit in one variable
 _STREAMS = ("stdout", "stderr")
 # The node has run out of something. Any other error is about what the job asked for.
 _EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
@@ -50,6 +52,26 @@ class Attempt:
             for pipe in pipes:
                 os.close(pipe)
 
+    def spawn_guest(
+        self, command: str | list[str], session: str
+    ) -> tuple[int, tuple[int, int, int]]:
+        """For `hopq exec`. Its pid, and the keeper's ends of its stdin, stdout and stderr."""
+        pids = " ".join(map(str, self.pids()[:_PIDS_SHOWN]))
+        env = self._plan["env"] | self._variables | {"HOPQ_PIDS": pids, "HOPQ_EXEC": session}
+        with (
+            self._in_its_folder(),
+            contextlib.ExitStack() as theirs,
+            contextlib.ExitStack() as ours,
+        ):
+            with _launching(command):
+                given, kept = _three_pipes()
+                for child_end, own_end in zip(given, kept, strict=True):
+                    theirs.callback(os.close, child_end)
+                    ours.callback(os.close, own_end)
+                pid = self._tree.spawn_guest(command, env, given)
+            ours.pop_all()
+        return pid, kept
+
     def signal(self, name: str, *, wake: bool = False) -> None:
         try:
             self._tree.signal(name, wake=wake)
@@ -79,19 +101,15 @@ class Attempt:
         self._script_output = Tail()
         pipes.append(self._loop.pipe(self._script_output.write))
         env = dict(os.environ) | self._variables
-        return self._run(self._plan[role]["command"], env, pipes[0], pipes[0])
+        env.pop("HOPQ_ITEM", None)
+        with _launching(command := self._plan[role]["command"]):
+            return self._tree.spawn(command, env, pipes[0], pipes[0])
 
     def _spawn_for_user(self, role: str, variables: dict[str, str], pipes: list[int]) -> int:
         plan = self._plan
         if role == "task" and "results" in self._order:
             self._provide_results(self._order["results"])
-        cwd = plan["cwd"] or os.path.expanduser("~")
-        before = os.umask(plan["umask"])
-        try:
-            try:
-                os.chdir(cwd)
-            except OSError as error:
-                raise _launch_error(f"cannot enter the folder {cwd!r}", error) from error
+        with self._in_its_folder():
             if role == "task":
                 self.facts["started"] = time.time()
                 self._open_output()
@@ -101,7 +119,21 @@ class Attempt:
                     pipes.append(self._loop.pipe(sink.write))
                 ends.append(pipes[-1] if isinstance(sink, Spooled) else sink.descriptor)
             command = plan["command"] if role == "task" else plan[role]["command"]
-            return self._run(command, plan["env"] | self._variables | variables, *ends)
+            env = plan["env"] | self._variables | variables
+            memory = plan.get("memory", 0) if role == "task" else 0
+            with _launching(command):
+                return self._tree.spawn(command, env, ends[0], ends[1], memory)
+
+    @contextlib.contextmanager
+    def _in_its_folder(self) -> Iterator[None]:
+        cwd = self._plan["cwd"] or os.path.expanduser("~")
+        before = os.umask(self._plan["umask"])
+        try:
+            try:
+                os.chdir(cwd)
+            except OSError as error:
+                raise _launch_error(f"cannot enter the folder {cwd!r}", error) from error
+            yield
         finally:
             os.umask(before)
             os.chdir(os.path.abspath(os.sep))  # so that it keeps no mount busy
@@ -137,21 +169,35 @@ class Attempt:
                     raise failure from error
             self.facts[name] = self._sinks[name].opened()
 
-    def _run(self, command: str | list[str], env: dict[str, str], out: int, err: int) -> int:
-        try:
-            return self._tree.spawn(command, env, out, err)
-        except OSError as error:
-            program = "the shell" if isinstance(command, str) else repr(command[0])
-            failure = _launch_error(f"cannot run {program}", error)
-            if error.errno == errno.ENOENT:
-                failure.exit_code = 127
-            raise failure from error
-
     def _complain(self, text: str) -> None:
         sink, data = self._sinks["stderr"], text.encode(errors="replace")
         if isinstance(sink, Spooled):
             sink.write(data)
 
 
+@contextlib.contextmanager
+def _launching(command: str | list[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        program = "the shell" if isinstance(command, str) else repr(command[0])
+        failure = _launch_error(f"cannot run {program}", error)
+        if error.errno == errno.ENOENT:
+            failure.exit_code = 127
+        raise failure from error
+
+
 def _launch_error(what: str, error: OSError) -> LaunchError:
     return LaunchError(f"{what}: {error.strerror or error}", 126, error.errno in _EXHAUSTED)
+
+
+def _three_pipes() -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+    """The ends of stdin, stdout and stderr: the command's, and the keeper's."""
+    with contextlib.ExitStack() as undo:
+        ends = []
+        for _ in range(3):
+            for end in os.pipe():
+                undo.callback(os.close, end)
+                ends.append(end)
+        undo.pop_all()
+    return (ends[0], ends[3], ends[5]), (ends[1], ends[2], ends[4])

@@ -55,6 +55,9 @@ class Phase(Enum):
     DONE = auto()
 
 
+LIVE = (Phase.RUNNING, Phase.ON_STOP, Phase.GRACE)  # the user's processes may be at work
+
+
 class Custody:
     """`plan` is the step's, as `node_worker.plans` builds it. Call `advance` after every event."""
 
@@ -107,7 +110,7 @@ class Custody:
             return
         if self.phase is Phase.RUNNING and self._task is not None:
             self.result["cause"] = cause
-        if self.phase not in (Phase.RUNNING, Phase.ON_STOP, Phase.GRACE):
+        if self.phase not in LIVE:
             if self.frozen_at is not None and self.phase is not Phase.DONE:
                 self._kill(now)
         elif force or self.frozen_at is not None:
@@ -129,8 +132,21 @@ class Custody:
         else:
             self.stop("node_lost", "node_lost", True, None, now)
 
+    def out_of_memory(self, why: str, now: float) -> None:
+        """It is killed at once, since a grace period would let it take still more."""
+        if self.phase is Phase.RUNNING and self._task is not None:
+            self.result |= {"cause": "out_of_memory", "error": why}
+        if self.phase in LIVE:
+            if "stopped" in self.result:
+                self.result["stopped"] = "killed"
+            self._kill(now)
+
+    @property
+    def task_is_alive(self) -> bool:
+        return self._task is not None and self.phase in LIVE
+
     def signal(self, name: str) -> None:
-        if self.phase in (Phase.RUNNING, Phase.ON_STOP, Phase.GRACE) and self.frozen_at is None:
+        if self.phase in LIVE and self.frozen_at is None:
             self._processes.signal(name)
 
     def renew(self, lease: float, thaw: bool, now: float) -> None:

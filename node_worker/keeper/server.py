@@ -8,8 +8,10 @@ from functools import partial
 
 from node_worker.keeper import layout, lines, system
 from node_worker.keeper.attempt import Attempt
-from node_worker.keeper.custody import Custody, Phase
+from node_worker.keeper.custody import LIVE, Custody, LaunchError, Phase
 from node_worker.keeper.lines import Line
+from node_worker.keeper.meter import Meter
+from node_worker.keeper.visits import Visits
 
 _ATTACH_WITHIN = 10.0
 # A task that is over by then is reported once, not twice.
@@ -31,6 +33,8 @@ class Keeper:
         self._peers: dict[socket.socket, lines.Unpacker] = {}
         self._plan: Line = {}
         self._current: tuple[Attempt, Custody] | None = None
+        self._meter = Meter(tree, 0, 0)
+        self._visits = Visits(tree)
         self._start_news_at: float | None = None
         self._told_frozen = False
         self._unrecorded: Line | None = None  # a result that the spool had no room for
@@ -54,8 +58,17 @@ class Keeper:
         if self._current is None:
             return float("inf")
         attempt, custody = self._current
-        for pid, exit_code, signal in self._tree.reap():
-            custody.exited(pid, exit_code, signal, now)
+        ended = self._tree.reap()
+        # Before the deaths are counted, since the limit may be what caused them.
+        if custody.phase in LIVE and self._meter.is_over_limit(now, after_a_death=bool(ended)):
+            custody.out_of_memory(self._plan["over_memory"], now)
+        for pid, exit_code, signal in ended:
+            if pid in self._visits.running:
+                self._visits.exited(pid, exit_code, signal)
+            else:
+                custody.exited(pid, exit_code, signal, now)
+        if not custody.task_is_alive:
+            self._visits.kill_all("its task has ended")
         due = custody.advance(now)
         if custody.phase is Phase.DONE:
             self._finish(attempt.finish(custody.result))
@@ -70,10 +83,15 @@ class Keeper:
         if frozen and not self._told_frozen:
             self._tell({"op": "frozen", "seq": attempt.facts["seq"]})
         self._told_frozen = frozen
+        if custody.phase in LIVE:
+            due = min(due, self._meter.due)
+            if (used := self._meter.take_news()) is not None:
+                self._tell({"op": "measured", "seq": attempt.facts["seq"], "memory": used})
         return min(due, now + self._tree.poll_interval(custody.phase is not Phase.RUNNING))
 
     def _finish(self, facts: Line) -> None:
         self._current = None
+        self._visits.attempt_ended()
         # What could not be killed would count as the next attempt's.
         self._retiring |= facts.get("stopped") == "unkillable"
         line = {"op": "ended", "facts": facts, "retiring": self._retiring}
@@ -103,13 +121,17 @@ class Keeper:
             elif line["op"] == "adopt":
                 with contextlib.suppress(OSError):
                     peer.sendall(lines.pack({"op": "adopted", "error": self._adopt(line["pid"])}))
+            elif line["op"] == "exec":
+                self._exec(peer, line)
+            elif line["op"] == "input":
+                self._visits.feed(peer, line["data"])
             elif peer is self._worker:
                 self._obey(line, system.clock())
 
     def _drop(self, peer: socket.socket) -> None:
         self._loop.forget(peer)
         del self._peers[peer]
-        peer.close()
+        self._visits.hang_up(peer)
         if peer is self._worker:
             self._worker, self._leave_at = None, 0
 
@@ -118,7 +140,8 @@ class Keeper:
         if self._worker and self._worker is not peer:
             self._drop(self._worker)
         self._worker = peer
-        hello: Line = {"op": "hello", "unrecorded": self._unrecorded}
+        self._meter.start_afresh()
+        hello: Line = {"op": "hello", "unrecorded": self._unrecorded, "can": ["exec"]}
         if self._current:
             attempt, custody = self._current
             hello |= {
@@ -153,6 +176,12 @@ class Keeper:
                 custody.stop("canceled", order["reason"], order["force"], order["grace"], now)
             case "discard":
                 custody.lose(order["why"], None, now)
+            case "evict":
+                self._meter.start_afresh()
+                if self._visits.running:  # the task may be innocent, and is judged again
+                    self._visits.kill_all("the node ran out of memory")
+                else:
+                    custody.out_of_memory(order["why"], now)
             case "signal":
                 custody.signal(order["signal"])
             case "limit":
@@ -178,6 +207,21 @@ class Keeper:
         self._start_news_at = now + _REPORT_START_AFTER
         custody = Custody(self._plan, order["time_limit"], order["lease"], attempt, now)
         self._current = attempt, custody
+        self._meter = Meter(self._tree, self._plan.get("memory", 0), now)
+
+    def _exec(self, peer: socket.socket, order: Line) -> None:
+        self._advance(system.clock())
+        try:
+            attempt, custody = self._current or (None, None)
+            if not (attempt and custody and attempt.facts["seq"] == order["seq"]):
+                raise LaunchError("its task has ended", 0)
+            if not custody.task_is_alive or custody.frozen_at is not None:
+                raise LaunchError("its task is frozen, or is not running", 0)
+            self._visits.begin(peer, order, attempt)
+        except LaunchError as error:
+            line = {"op": "exited", "exit_code": error.exit_code or None, "error": str(error)}
+            with contextlib.suppress(OSError):
+                peer.sendall(lines.pack(line))
 
     def _adopt(self, pid: int) -> str | None:
         if self._current is None or self._current[1].phase in (Phase.KILL, Phase.EPILOG):

@@ -1,4 +1,7 @@
-"""A keeper's own cgroup (v2), beneath the worker's: a kill and a freeze that nothing outruns."""
+"""A keeper's own cgroup (v2), beneath the worker's: a kill and a freeze that nothing outruns.
+
+Where memory is counted by version 1, a keeper has a second one there, for limits alone.
+"""
 
 import contextlib
 import os
@@ -7,13 +10,24 @@ from collections.abc import Iterator
 
 assert sys.platform != "win32"
 
+# Version 2 gives no controller to the children of a cgroup that has processes. So a worker that
+# is started in a leaf of this name, by systemd's DelegateSubgroup=, makes its keepers' beside it.
+_LEAF = "hopq-worker"
 
-def _own_folder() -> str | None:
-    with contextlib.suppress(OSError, StopIteration):
+
+def _own_folder(v1: str) -> str | None:
+    """In the hierarchy of version 1 that has the controller `v1`, or else in that of version 2."""
+
+    def is_mount(words: list[str]) -> bool:
+        kind = words[words.index("-") + 1]
+        return kind == "cgroup" and v1 in words[-1].split(",") if v1 else kind == "cgroup2"
+
+    with contextlib.suppress(OSError, StopIteration, ValueError):
         with open("/proc/self/cgroup") as file:
-            own = next(line[3:].strip() for line in file if line.startswith("0::"))
-        with open("/proc/self/mountinfo") as file:
-            _, _, _, root, point, *_ = next(line.split() for line in file if " - cgroup2 " in line)
+            rows = [line.strip().split(":", 2) for line in file]
+        own = next(path for _, controllers, path in rows if v1 in controllers.split(","))
+        with open("/proc/self/mountinfo", errors="surrogateescape") as file:
+            _, _, _, root, point, *_ = next(filter(is_mount, map(str.split, file)))
         inside = os.path.relpath(own, root)
         if not inside.startswith(".."):
             return os.path.normpath(os.path.join(point, inside))
@@ -26,23 +40,27 @@ class Cgroup:
         self._doors: tuple[int, int] | None = None
 
     @classmethod
-    def of(cls, keeper: str) -> "Cgroup | None":
+    def of(cls, keeper: str, v1: str = "") -> "Cgroup | None":
         """Where a keeper's would be, for a process in the cgroup that it was started in."""
-        parent = _own_folder()
+        parent = _own_folder(v1)
+        if parent and not v1 and os.path.basename(parent) == _LEAF:
+            parent = os.path.dirname(parent)
         return cls(os.path.join(parent, f"hopq-{keeper}")) if parent else None
 
     @classmethod
-    def create(cls, keeper: str) -> "Cgroup | None":
+    def create(cls, keeper: str, v1: str = "") -> "Cgroup | None":
         """None where this process may not make one, or the kernel is older than 5.14."""
-        cgroup = cls.of(keeper)
-        if cgroup is None:
+        cgroup, own = cls.of(keeper, v1), _own_folder(v1)
+        if cgroup is None or own is None:
             return None
+        if (parent := os.path.dirname(cgroup.folder)) != own:
+            cls(parent)._set("cgroup.subtree_control", "+memory")
         with contextlib.suppress(OSError):
             os.mkdir(cgroup.folder)
-            if os.path.exists(os.path.join(cgroup.folder, "cgroup.kill")):
+            if v1 or os.path.exists(os.path.join(cgroup.folder, "cgroup.kill")):
                 into, back = (
                     os.open(os.path.join(folder, "cgroup.procs"), os.O_WRONLY)
-                    for folder in (cgroup.folder, os.path.dirname(cgroup.folder))
+                    for folder in (cgroup.folder, own)
                 )
                 cgroup._doors = into, back
                 return cgroup

@@ -42,9 +42,9 @@ def contain(name: str, use_cgroup: bool) -> Tree:
     # Blocked across the fork: the guard never takes it, and the keeper once it has a handler.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
     if keeper := os.fork():
-        _stand_guard(keeper, cgroup)
+        _stand_guard(name, keeper, cgroup)
     _become_subreaper()
-    return Tree(cgroup)
+    return Tree(name if use_cgroup else None, cgroup)
 
 
 def sweep(name: str, door: str, adopted: Sequence[Sequence[int]]) -> list[int]:
@@ -67,13 +67,13 @@ def sweep(name: str, door: str, adopted: Sequence[Sequence[int]]) -> list[int]:
         procfs.kill(each.process)
     if cgroup:
         cgroup.kill()
-        cgroup.remove()
+    release(name)
     return sorted(inside | {each.pid for each in found})
 
 
 def release(name: str) -> None:
-    """For the worker: removes what a keeper that was killed while idle may have left."""
-    if cgroup := Cgroup.of(name):
+    """Removes a dead keeper's cgroups, unless they still hold something."""
+    for cgroup in filter(None, [Cgroup.of(name), Cgroup.of(name, "memory")]):
         cgroup.remove()
 
 
@@ -82,7 +82,7 @@ def _become_subreaper() -> None:
         raise OSError(ctypes.get_errno(), "cannot become a child subreaper")
 
 
-def _stand_guard(keeper: int, cgroup: Cgroup | None) -> NoReturn:
+def _stand_guard(name: str, keeper: int, cgroup: Cgroup | None) -> NoReturn:
     _, status = os.waitpid(keeper, os.WUNTRACED)
     if os.WIFSTOPPED(status):  # it could no longer enforce a lease or a time limit
         os.kill(keeper, signal.SIGKILL)
@@ -95,6 +95,5 @@ def _stand_guard(keeper: int, cgroup: Cgroup | None) -> NoReturn:
             while os.waitpid(-1, os.WNOHANG)[0] and time.monotonic() < deadline:
                 pass
             time.sleep(0.002)
-    if cgroup:
-        cgroup.remove()
+    release(name)
     os._exit(0)

@@ -19,6 +19,7 @@ class Stat(NamedTuple):
     state: str
     parent: int
     group: int
+    session: int
     threads: int
     start: int
 
@@ -49,10 +50,10 @@ def stat(pid: int) -> Stat | None:
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.read().rpartition(b")")[2].split()  # the name may hold anything
-        parent, group, threads, start = (int(fields[at]) for at in (1, 2, 17, 19))
+        numbers = [int(fields[at]) for at in (1, 2, 3, 17, 19)]
     except (OSError, IndexError):
         return None
-    return Stat(pid, fields[0].decode(), parent, group, threads, start)
+    return Stat(pid, fields[0].decode(), *numbers)
 
 
 def identify(pid: int) -> Process | None:

@@ -10,27 +10,26 @@ import errno
 import os
 import signal
 import sys
+from collections.abc import Sequence
 
 from node_worker.keeper.lines import Line
-from node_worker.keeper.linux import procfs
+from node_worker.keeper.linux import launch, memory, procfs
 from node_worker.keeper.linux.cgroup import Cgroup
+from node_worker.keeper.linux.guests import Guests
 from node_worker.keeper.linux.procfs import Process, Stat
 
 assert sys.platform != "win32"
 
-_SHELL = "/bin/sh"
-_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _FREEZE_ROUNDS = 100
-# What a task would otherwise inherit as ignored, from Python or from whoever started the worker.
-_RESET_SIGNALS = [
-    number
-    for number in signal.valid_signals()
-    if number in (signal.SIGPIPE, signal.SIGXFSZ) or signal.getsignal(number) == signal.SIG_IGN
-]
 
 
 class Tree:
-    def __init__(self, cgroup: Cgroup | None) -> None:
+    def __init__(self, name: str | None, cgroup: Cgroup | None) -> None:
+        """`name` is the keeper's, if it may make cgroups."""
+        self._name = name
+        self._limit: memory.Limit | None = None
+        self._guests = Guests()
+        self._exposed: set[int] = set()
         self._cgroup = cgroup
         self._has_children = False
         self._adopted: set[Process] = set()
@@ -39,22 +38,52 @@ class Tree:
         self._cpu_time = 0.0
         self._peak_memory = 0
 
-    def spawn(self, command: str | list[str], env: dict[str, str], out: int, err: int) -> int:
+    def spawn(
+        self, command: str | list[str], env: dict[str, str], out: int, err: int, limit: int = 0
+    ) -> int:
         """In the current folder, and in a session of its own. A string is for the shell."""
-        argv = [_SHELL, "-c", command] if isinstance(command, str) else command
-        program = _find_program(argv[0], env.get("PATH", _DEFAULT_PATH))
         self._set_cgroup_frozen(False)
-        with self._cgroup.entered() if self._cgroup else contextlib.nullcontext():
-            try:
-                pid = _spawn(program, argv, env, out, err)
-            except OSError as error:
-                if error.errno == errno.ENOENT:
-                    _blame_interpreter(program)
-                if error.errno != errno.ENOEXEC or _looks_binary(program):
-                    raise
-                pid = _spawn(_SHELL, [_SHELL, program, *argv[1:]], env, out, err)  # no #! line
+        if limit and self._name:
+            self._limit, self._name = memory.Limit.create(self._name, self._cgroup), None
+        with contextlib.ExitStack() as stack:
+            if self._limit:
+                self._limit.lift()  # the keeper must never be inside a limit
+                if limit:
+                    stack.enter_context(self._limit.imposed(limit))
+            if self._cgroup:
+                stack.enter_context(self._cgroup.entered())
+            pid = launch.start(command, env, (None, out, err))
         self._has_children = True
         return pid
+
+    def spawn_guest(
+        self, command: str | list[str], env: dict[str, str], streams: Sequence[int]
+    ) -> int:
+        """It is frozen and killed with the task, but is outside its limit and its accounts."""
+        pid = launch.start(command, env, streams)
+        self._guests.add(pid, env["HOPQ_EXEC"])
+        self._has_children = True
+        return pid
+
+    def kill_guest(self, pid: int) -> None:
+        if pid in self._guests.marks:
+            self._guests.leaving.add(pid)
+            self._guests.show_out()
+
+    def memory(self) -> tuple[int, int]:
+        """What the task and its guests use now, in bytes."""
+        members = self._members()
+        guests = self._guests.among(members)
+        pids = {each.pid for each in members}
+        for pid in pids - self._exposed:
+            memory.expose(pid)
+        self._exposed = pids
+        used = memory.used_by(pids.difference(guests))
+        self._peak_memory = max(self._peak_memory, used)
+        return used, memory.used_by(guests)
+
+    def hit_memory_limit(self) -> bool:
+        return self._limit is not None and self._limit.was_hit()
 
     def reap(self) -> list[tuple[int, int | None, int | None]]:
         """The pid, exit code and signal of each child that has ended since the last call."""
@@ -67,10 +96,15 @@ class Tree:
                 break
             if not pid:
                 break
-            self._cpu_time += usage.ru_utime + usage.ru_stime
-            self._peak_memory = max(self._peak_memory, usage.ru_maxrss * 1024)
+            if pid in self._guests.pids:
+                self._guests.pids.remove(pid)
+            else:
+                self._cpu_time += usage.ru_utime + usage.ru_stime
+                self._peak_memory = max(self._peak_memory, usage.ru_maxrss * 1024)
             code = os.waitstatus_to_exitcode(status)
             ended.append((pid, code, None) if code >= 0 else (pid, None, -code))
+        if self._guests.leaving:
+            self._guests.show_out()
         return ended
 
     def alive(self) -> bool:
@@ -83,11 +117,11 @@ class Tree:
         return 0.01 if stopping else 0.2
 
     def pids(self) -> list[int]:
-        return [each.pid for each in self._members()]
+        return [each.pid for each in self._own_members()]
 
     def signal(self, name: str, *, wake: bool = False) -> None:
         number = getattr(signal, f"SIG{name}", signal.SIGTERM)  # BREAK is Windows's word for it
-        for each in self._members():
+        for each in self._own_members():
             procfs.send(each.process, number)
             if wake and each.state == "T":  # or it could not act on the signal
                 procfs.send(each.process, signal.SIGCONT)
@@ -141,7 +175,15 @@ class Tree:
         self._cpu_time, self._peak_memory = 0.0, 0
         self._stopped.clear()
         self._adopted.clear()
+        self._exposed.clear()
+        if self._guests.marks:
+            self._guests = Guests()
         return usage
+
+    def _own_members(self) -> list[Stat]:
+        members = self._members()
+        guests = self._guests.among(members)
+        return [each for each in members if each.pid not in guests]
 
     def _members(self) -> list[Stat]:
         found = {
@@ -177,60 +219,6 @@ def kill_descendants() -> None:
                 os.killpg(group, signal.SIGKILL)
     for each in found:
         procfs.kill(each.process)
-
-
-def _spawn(program: str, argv: list[str], env: dict[str, str], out: int, err: int) -> int:
-    streams = [(os.POSIX_SPAWN_DUP2, out, 1), (os.POSIX_SPAWN_DUP2, err, 2)]
-    return os.posix_spawn(
-        program,
-        argv,
-        env,
-        file_actions=streams,
-        setsid=True,
-        setsigdef=_RESET_SIGNALS,
-        setsigmask=(),
-    )
-
-
-def _find_program(name: str, path: str) -> str:
-    """As a shell would, on the task's own PATH."""
-    if "/" in name:
-        return name
-    candidates = [os.path.join(folder or ".", name) for folder in path.split(":")]
-    files = filter(os.path.isfile, candidates)
-    first = None
-    for file in files:
-        if os.access(file, os.X_OK):
-            return file
-        first = first or file
-    if first:
-        return first  # to fail with the system's own words
-    raise FileNotFoundError(errno.ENOENT, "no such program on the task's PATH")
-
-
-def _head(program: str) -> bytes:
-    try:
-        with open(program, "rb") as file:
-            return file.readline(256)
-    except OSError:
-        return b""
-
-
-def _looks_binary(program: str) -> bool:
-    head = _head(program)
-    if head.startswith(b"\xef\xbb\xbf#!"):
-        raise OSError(errno.ENOEXEC, "it starts with a byte order mark, which hides its #! line")
-    return b"\0" in head
-
-
-def _blame_interpreter(program: str) -> None:
-    """The system says that a script is missing when it is the interpreter that is."""
-    head = _head(program)
-    if head.startswith(b"#!") and head.endswith(b"\r\n"):
-        raise OSError(errno.ENOEXEC, "it has Windows line endings (CRLF), which spoil its #! line")
-    if head.startswith(b"#!"):
-        interpreter = os.fsdecode(head[2:].strip())
-        raise FileNotFoundError(errno.ENOENT, f"its interpreter {interpreter!r} is missing")
 
 
 def _real_user(pid: int) -> int:

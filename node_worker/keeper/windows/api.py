@@ -89,6 +89,26 @@ class JobLimits(ctypes.Structure):
     )
 
 
+class JobPort(ctypes.Structure):
+    """JOBOBJECT_ASSOCIATE_COMPLETION_PORT."""
+
+    _fields_ = (("key", c_void_p), ("port", HANDLE))
+
+
+class MemoryCounters(ctypes.Structure):
+    """PROCESS_MEMORY_COUNTERS."""
+
+    _fields_ = (
+        ("size", DWORD),
+        ("page_faults", DWORD),
+        ("peak_working_set", c_size_t),
+        ("working_set", c_size_t),
+        ("pools", c_size_t * 4),
+        ("committed", c_size_t),
+        ("peak_committed", c_size_t),
+    )
+
+
 class TimeOfDay(ctypes.Structure):
     """SYSTEM_TIMEOFDAY_INFORMATION."""
 
@@ -144,6 +164,12 @@ CreateJobObject = _bind(_kernel32.CreateJobObjectW, _P, LPCWSTR, gives=HANDLE)
 QueryInformationJobObject = _bind(_kernel32.QueryInformationJobObject, HANDLE, DWORD, _P, DWORD, _P)
 SetInformationJobObject = _bind(_kernel32.SetInformationJobObject, HANDLE, DWORD, _P, DWORD)
 TerminateJobObject = _bind(_kernel32.TerminateJobObject, HANDLE, UINT)
+CreateIoCompletionPort = _bind(
+    _kernel32.CreateIoCompletionPort, HANDLE, HANDLE, c_size_t, DWORD, gives=HANDLE
+)
+GetQueuedCompletionStatus = _bind(
+    _kernel32.GetQueuedCompletionStatus, HANDLE, _P, _P, _P, DWORD, check=None
+)
 
 CreateProcess = _bind(
     _kernel32.CreateProcessW, LPCWSTR, LPWSTR, _P, _P, BOOL, DWORD, _P, LPCWSTR, _P, _P
@@ -163,6 +189,7 @@ CreateToolhelp32Snapshot = _bind(_kernel32.CreateToolhelp32Snapshot, DWORD, DWOR
 Process32First = _bind(_kernel32.Process32FirstW, HANDLE, _P, check=None)
 Process32Next = _bind(_kernel32.Process32NextW, HANDLE, _P, check=None)
 GetProcessTimes = _bind(_kernel32.GetProcessTimes, HANDLE, _P, _P, _P, _P)
+GetProcessMemoryInfo = _bind(_kernel32.K32GetProcessMemoryInfo, HANDLE, _P, DWORD)
 NtResumeProcess = _bind(_ntdll.NtResumeProcess, HANDLE, gives=LONG, check=_is_success)
 NtSuspendProcess = _bind(_ntdll.NtSuspendProcess, HANDLE, gives=LONG, check=_is_success)
 

@@ -12,7 +12,10 @@ assert sys.platform == "win32"
 
 _ACCOUNTING = 1
 _PROCESS_LIST = 3
+_COMPLETION_PORT = 7
 _EXTENDED_LIMITS = 9
+_LIMIT_JOB_MEMORY = 0x0200
+_MEMORY_LIMIT_MESSAGE = 10
 _DIE_ON_UNHANDLED_EXCEPTION = 0x0400  # or a crash would wait for someone to close its dialog
 _KILL_ON_CLOSE = 0x2000
 _TICKS_PER_SECOND = 10_000_000
@@ -21,10 +24,27 @@ _TICKS_PER_SECOND = 10_000_000
 class JobObject:
     def __init__(self) -> None:
         self.handle = api.CreateJobObject(None, None)
+        self._port: int | None = None
+        self._hit_limit = False
+        self.limit_memory(0)
+
+    def limit_memory(self, size: int) -> None:
+        """Past it, allocations fail. Windows kills nothing, but says so on a completion port."""
         limits = api.JobLimits(flags=_KILL_ON_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
-        api.SetInformationJobObject(
-            self.handle, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)
-        )
+        if size:
+            limits.flags |= _LIMIT_JOB_MEMORY
+            limits.memory_limits[1] = size
+            if self._port is None:
+                self._port = api.CreateIoCompletionPort(-1, None, 0, 1)
+                self._set(_COMPLETION_PORT, api.JobPort(port=self._port))
+        self._set(_EXTENDED_LIMITS, limits)
+
+    def hit_memory_limit(self) -> bool:
+        message, key, pid = DWORD(), ctypes.c_size_t(), ctypes.c_void_p()
+        answers = [ctypes.byref(each) for each in (message, key, pid)]
+        while self._port and api.GetQueuedCompletionStatus(self._port, *answers, 0):
+            self._hit_limit |= message.value == _MEMORY_LIMIT_MESSAGE
+        return self._hit_limit
 
     def add(self, process_handle: int) -> None:
         api.AssignProcessToJobObject(self.handle, process_handle)
@@ -61,6 +81,11 @@ class JobObject:
 
     def close(self) -> None:
         _winapi.CloseHandle(self.handle)
+        if self._port:
+            _winapi.CloseHandle(self._port)
+
+    def _set(self, kind: int, value: ctypes.Structure) -> None:
+        api.SetInformationJobObject(self.handle, kind, ctypes.byref(value), ctypes.sizeof(value))
 
     def _accounting(self) -> api.JobAccounting:
         used = api.JobAccounting()

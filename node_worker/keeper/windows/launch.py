@@ -7,7 +7,7 @@ import errno
 import msvcrt
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from ctypes.wintypes import HANDLE
 
 from node_worker.keeper.windows import api, command_line, job_object
@@ -38,7 +38,10 @@ _ERRORS = {
 
 
 def create_process(
-    command: str | list[str], env: dict[str, str], out: int, err: int, job: job_object.JobObject
+    command: str | list[str],
+    env: dict[str, str],
+    ends: Sequence[int | None],
+    job: job_object.JobObject,
 ) -> tuple[int, int]:
     """Its pid and a handle. It leads a new process group, on the keeper's console.
 
@@ -51,9 +54,8 @@ def create_process(
     created = api.ProcessInformation()
     with contextlib.ExitStack() as stack:
         nothing = stack.enter_context(open(os.devnull, "rb"))
-        streams = (HANDLE * 3)(
-            *(stack.enter_context(_inheritable(each)) for each in (nothing.fileno(), out, err))
-        )
+        descriptors = [nothing.fileno() if each is None else each for each in ends]
+        streams = (HANDLE * 3)(*(stack.enter_context(_inheritable(each)) for each in descriptors))
         lists = {_HANDLE_LIST: streams, _JOB_LIST: (HANDLE * 1)(job.handle)}
         startup = api.StartupInfo(
             size=ctypes.sizeof(api.StartupInfo),

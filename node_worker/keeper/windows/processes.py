@@ -66,6 +66,14 @@ def is_alive(process: Sequence[int]) -> bool:
     return False
 
 
+def committed_memory(pid: int) -> int:
+    """What a Job Object's limit counts: its private memory, touched or not."""
+    counters = api.MemoryCounters()
+    with contextlib.suppress(OSError), api.closing(_winapi.OpenProcess(LOOK, False, pid)) as handle:
+        api.GetProcessMemoryInfo(handle, ctypes.byref(counters), ctypes.sizeof(counters))
+    return int(counters.committed)
+
+
 def termination_event_name(process: Sequence[int]) -> str:
     return f"Global\\hopq-terminate-{process[0]}-{process[1]}"
 

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import sys
+from collections.abc import Sequence
 
 from node_worker.keeper.lines import Line
 from node_worker.keeper.windows import api, console, events, job_object, launch, processes, users
@@ -23,14 +24,49 @@ class Tree:
         self._jobs = [job_object.JobObject()]
         self._children: dict[int, int] = {}  # a pid is not reused while its handle is open
         self._suspended: dict[int, int] = {}
+        self._guests: dict[int, job_object.JobObject] = {}
+        self._leaving: set[int] = set()
         self._killed = False
+        self._peak_memory = 0
 
-    def spawn(self, command: str | list[str], env: dict[str, str], out: int, err: int) -> int:
+    def spawn(
+        self, command: str | list[str], env: dict[str, str], out: int, err: int, limit: int = 0
+    ) -> int:
         """In the current folder, and in a process group of its own. A string is for cmd.exe."""
-        pid, handle = launch.create_process(command, env, out, err, self._jobs[0])
-        self._children[pid] = handle
-        events.announce_end_of(handle)
+        self._jobs[0].limit_memory(limit)
+        return self._start(command, env, (None, out, err), self._jobs[0])
+
+    def spawn_guest(
+        self, command: str | list[str], env: dict[str, str], streams: Sequence[int]
+    ) -> int:
+        """It is frozen and killed with the task, but is outside its limit and its accounts."""
+        job = job_object.JobObject()
+        try:
+            pid = self._start(command, env, streams, job)
+        except OSError:
+            job.close()
+            raise
+        if earlier := self._guests.get(pid):  # its processes were killed, and its pid is free
+            earlier.close()
+        self._guests[pid] = job
+        self._leaving.discard(pid)
         return pid
+
+    def kill_guest(self, pid: int) -> None:
+        if pid in self._guests:
+            self._leaving.add(pid)
+            with contextlib.suppress(OSError):
+                self._guests[pid].kill()
+
+    def memory(self) -> tuple[int, int]:
+        """What the task and its guests use now, in bytes."""
+        used = sum(map(processes.committed_memory, self.pids()))
+        self._peak_memory = max(self._peak_memory, used)
+        guests = [pid for job in self._guests.values() for pid in job.pids()]
+        return used, sum(map(processes.committed_memory, guests))
+
+    def hit_memory_limit(self) -> bool:
+        return self._jobs[0].hit_memory_limit()
 
     def reap(self) -> list[tuple[int, int | None, int | None]]:
         """The pid, exit code and signal of each child that has ended since the last call."""
@@ -38,13 +74,17 @@ class Tree:
         for pid in [pid for pid, handle in self._children.items() if processes.has_ended(handle)]:
             with api.closing(self._children.pop(pid)) as handle:
                 code = _winapi.GetExitCodeProcess(handle)
-            was_killed = self._killed and code == processes.KILLED
+            was_killed = (self._killed or pid in self._leaving) and code == processes.KILLED
             ended.append((pid, None, _SIGKILL) if was_killed else (pid, code, None))
+        for pid in self._leaving.difference(self._children):
+            if self._guests[pid].is_empty():
+                self._guests.pop(pid).close()
+                self._leaving.remove(pid)
         return ended
 
     def alive(self) -> bool:
         # A child counts until it is reaped, or its exit code would be lost.
-        return bool(self._children) or not all(job.is_empty() for job in self._jobs)
+        return bool(self._children) or not all(job.is_empty() for job in self._all_jobs())
 
     def poll_interval(self, stopping: bool) -> float:
         """Only the end of the keeper's own children wakes it."""
@@ -58,20 +98,20 @@ class Tree:
         if name == "KILL":
             self.kill()
         elif wake or name in _BREAKS:
-            console.send_break(self._children)
+            console.send_break(self._children.keys() - self._guests.keys())
         else:
             raise OSError(errno.EINVAL, "Windows has only BREAK (also TERM and INT) and KILL")
 
     def kill(self) -> None:
         self._killed = True
-        for job in self._jobs:
+        for job in self._all_jobs():
             with contextlib.suppress(OSError):  # what survives is reported after kill_timeout
                 job.kill()
 
     def freeze(self) -> None:
         seen: set[int] = set()
         for _ in range(_ROUNDS):  # until no new process has appeared
-            fresh = set(self.pids()) - seen
+            fresh = self._all_pids() - seen
             if not fresh:
                 return
             seen |= fresh
@@ -114,20 +154,39 @@ class Tree:
         """What the attempt used. The tree is then ready for the next."""
         usage = {
             "cpu_time": round(sum(job.cpu_time() for job in self._jobs), 6),
-            "peak_memory": max(job.peak_memory() for job in self._jobs),
+            "peak_memory": max(self._peak_memory, *(job.peak_memory() for job in self._jobs)),
         }
-        for job in self._jobs:
+        for job in self._all_jobs():
             job.close()
         for handles in (self._children, self._suspended):
             while handles:
                 _winapi.CloseHandle(handles.popitem()[1])
         self._jobs, self._killed = [job_object.JobObject()], False
+        self._guests, self._leaving, self._peak_memory = {}, set(), 0
         return usage
+
+    def _start(
+        self,
+        command: str | list[str],
+        env: dict[str, str],
+        streams: Sequence[int | None],
+        job: job_object.JobObject,
+    ) -> int:
+        pid, handle = launch.create_process(command, env, streams, job)
+        self._children[pid] = handle
+        events.announce_end_of(handle)
+        return pid
+
+    def _all_jobs(self) -> list[job_object.JobObject]:
+        return [*self._jobs, *self._guests.values()]
+
+    def _all_pids(self) -> set[int]:
+        return {pid for job in self._all_jobs() for pid in job.pids()}
 
     def _suspend(self, pid: int) -> None:
         handle = _winapi.OpenProcess(processes.SUSPEND_RESUME, False, pid)
         self._suspended[pid] = handle
-        if pid in self.pids():  # checked after opening, so the handle is of this very process
+        if pid in self._all_pids():  # checked after opening, so the handle is of this very process
             api.NtSuspendProcess(handle)
         else:
             _winapi.CloseHandle(self._suspended.pop(pid))

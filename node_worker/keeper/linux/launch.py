@@ -1,0 +1,88 @@
+"""Starts a program as a shell would, and says plainly why one cannot be started."""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+assert sys.platform != "win32"
+
+_SHELL = "/bin/sh"
+_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+# What a task would otherwise inherit as ignored, from Python or from whoever started the worker.
+_RESET_SIGNALS = [
+    number
+    for number in signal.valid_signals()
+    if number in (signal.SIGPIPE, signal.SIGXFSZ) or signal.getsignal(number) == signal.SIG_IGN
+]
+
+
+def start(command: str | list[str], env: dict[str, str], streams: Sequence[int | None]) -> int:
+    """`streams` are its stdin, stdout and stderr; None leaves it the keeper's."""
+    argv = [_SHELL, "-c", command] if isinstance(command, str) else command
+    program = _find_program(argv[0], env.get("PATH", _DEFAULT_PATH))
+    try:
+        return _spawn(program, argv, env, streams)
+    except OSError as error:
+        if error.errno == errno.ENOENT:
+            _blame_interpreter(program)
+        if error.errno != errno.ENOEXEC or _looks_binary(program):
+            raise
+        return _spawn(_SHELL, [_SHELL, program, *argv[1:]], env, streams)  # no #! line
+
+
+def _spawn(
+    program: str, argv: list[str], env: dict[str, str], streams: Sequence[int | None]
+) -> int:
+    copies = [(os.POSIX_SPAWN_DUP2, end, at) for at, end in enumerate(streams) if end is not None]
+    return os.posix_spawn(
+        program,
+        argv,
+        env,
+        file_actions=copies,
+        setsid=True,
+        setsigdef=_RESET_SIGNALS,
+        setsigmask=(),
+    )
+
+
+def _find_program(name: str, path: str) -> str:
+    """As a shell would, on the task's own PATH."""
+    if "/" in name:
+        return name
+    candidates = [os.path.join(folder or ".", name) for folder in path.split(":")]
+    files = filter(os.path.isfile, candidates)
+    first = None
+    for file in files:
+        if os.access(file, os.X_OK):
+            return file
+        first = first or file
+    if first:
+        return first  # to fail with the system's own words
+    raise FileNotFoundError(errno.ENOENT, "no such program on the task's PATH")
+
+
+def _head(program: str) -> bytes:
+    try:
+        with open(program, "rb") as file:
+            return file.readline(256)
+    except OSError:
+        return b""
+
+
+def _looks_binary(program: str) -> bool:
+    head = _head(program)
+    if head.startswith(b"\xef\xbb\xbf#!"):
+        raise OSError(errno.ENOEXEC, "it starts with a byte order mark, which hides its #! line")
+    return b"\0" in head
+
+
+def _blame_interpreter(program: str) -> None:
+    """The system says that a script is missing when it is the interpreter that is."""
+    head = _head(program)
+    if head.startswith(b"#!") and head.endswith(b"\r\n"):
+        raise OSError(errno.ENOEXEC, "it has Windows line endings (CRLF), which spoil its #! line")
+    if head.startswith(b"#!"):
+        interpreter = os.fsdecode(head[2:].strip())
+        raise FileNotFoundError(errno.ENOENT, f"its interpreter {interpreter!r} is missing")

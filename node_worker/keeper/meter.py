@@ -1,0 +1,38 @@
+"""Watches an attempt's memory: holds it to what it asked for, and has news for the worker."""
+
+from node_worker.keeper import system
+
+_FIRST_LOOK = 0.03  # a task that is over by then costs nothing
+_LONGEST_GAP = 0.25
+_IDLE_FACTOR = 30  # looking at a huge tree takes time, but never much of a CPU
+_SLOWEST_GAP = 5.0
+_NEWS_BYTES = 2**20
+
+
+class Meter:
+    def __init__(self, tree: system.Tree, limit: int, now: float) -> None:
+        self._tree = tree
+        self._limit = limit
+        self._gap = _FIRST_LOOK
+        self.due = now + _FIRST_LOOK
+        self._used = self._told = 0
+
+    def is_over_limit(self, now: float, after_a_death: bool) -> bool:
+        if now < self.due:
+            return after_a_death and bool(self._limit) and self._tree.hit_memory_limit()
+        task, guests = self._tree.memory()
+        self._used, self._gap = task + guests, min(2 * self._gap, _LONGEST_GAP)
+        cost = system.clock() - now
+        self.due = now + max(self._gap, min(cost * _IDLE_FACTOR, _SLOWEST_GAP))
+        return bool(self._limit) and (self._tree.hit_memory_limit() or task > self._limit)
+
+    def take_news(self) -> int | None:
+        """The memory in use, if the worker's idea of it is out of date."""
+        if abs(self._used - self._told) < _NEWS_BYTES:
+            return None
+        self._told = self._used
+        return self._used
+
+    def start_afresh(self) -> None:
+        """The worker has forgotten what it was told."""
+        self._used = self._told = 0
