@@ -9,9 +9,10 @@ from broker.protocol.views import JobDetails, JobInfo, Outcome, TaskInfo
 from hopq import credentials as credentials_file
 from hopq.connection import Connection, new_id
 from hopq.home import Home
+from hopq.inspecting import Inspecting
 from hopq.options import Seconds, SubmitOptions
-from hopq.querying import Querying, seconds_of
 from hopq.querying import deadline_after as deadline_after
+from hopq.querying import seconds_of
 from hopq.steering import Steering
 from hopq.workflow import Work, checked_job, doubts
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from hopq.status import Status
 
 
-class Client(Querying, Steering):
+class Client(Inspecting, Steering):
     """A connection to a cluster, made at the first request and made again when it breaks.
 
     It uses `credentials` if given, else HOPQ_CREDENTIALS, else the cluster in `home` or HOPQ_HOME.

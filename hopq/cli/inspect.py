@@ -1,5 +1,47 @@
-"""Commands."""
+"""`exec`: looking into a running task."""
+
+import sys
 
 import click
 
-COMMANDS: list[click.Command] = []
+from hopq.cli.command import command, complete_job, connect
+
+
+@command(
+    "hopq exec 12_sim_57 -- tail -n 20 progress.log\n"
+    "hopq exec 12_sim_57 --shell -- 'ps -o pid,stat,wchan,cmd $HOPQ_PIDS'",
+    name="exec",
+)
+@click.argument("task", shell_complete=complete_job)
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
+@click.option("--shell", is_flag=True, help="Run the command in the node's shell.")
+@click.option("--no-stdin", "-n", is_flag=True, help="Do not pass stdin on to it.")
+def exec_(task: str, words: tuple[str, ...], shell: bool, no_stdin: bool) -> int:
+    """Run a command beside a running task, and exit with its status.
+
+    It runs on the task's node, as its user, in its folder and environment. HOPQ_PIDS lists the
+    task's processes. It has no terminal, and ends with the task or on Ctrl-C.
+    """
+    from hopq.cli import show
+    from hopq.cli.attached import interrupt_on_termination
+    from hopq.cli.job_options import command_from
+
+    interrupt_on_termination()
+    # Unbuffered, since Python cannot exit while a thread waits in a buffered read.
+    unwanted = no_stdin or sys.stdin is None
+    stdin = b"" if unwanted else open(sys.stdin.fileno(), "rb", 0, closefd=False)  # noqa: SIM115
+    result = connect().exec(
+        task,
+        command_from(words, shell),
+        stdin=stdin,
+        stdout=sys.stdout.buffer,
+        stderr=sys.stderr.buffer,
+    )
+    if result.error:
+        show.tell(f"hopq: {'the command was killed: ' if result.signal else ''}{result.error}")
+    status = 128 + result.signal if result.signal else result.exit_code or 0
+    # A Windows exit code may not fit in this system's, and must not turn into 0.
+    return status if sys.platform == "win32" or status < 256 else 1
+
+
+COMMANDS = [exec_]
