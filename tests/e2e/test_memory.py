@@ -93,3 +93,9 @@ def test_a_full_node_kills_the_task_that_is_most_over_its_share(running):
     assert "over its share" in ended.error
     running.write("go", "")
     assert running.ended_task(within).state == "finished"
+
+
+def test_the_kernel_would_sooner_kill_a_task_than_its_keeper(running):
+    running.submit(f"echo $$ >> pids; echo $PPID >> pids; {wait_for_file('go')}")
+    task, keeper = (Path(f"/proc/{pid}/oom_score_adj") for pid in running.until_lines("pids", 2))
+    until(lambda: int(task.read_text()) > int(keeper.read_text()))

@@ -4,6 +4,8 @@ import psutil
 import pytest
 
 from node_worker import resources
+from node_worker.keeper.linux import memory
+from node_worker.keeper.linux.cgroup import Cgroup
 
 
 def machine(root, files):
@@ -37,3 +39,27 @@ def test_without_limits_a_worker_offers_what_it_may_run_on(tmp_path):
 )
 def test_a_containers_limits_are_respected(tmp_path, files):
     assert machine(tmp_path, files) == (1, 2**28)
+
+
+@pytest.mark.parametrize(("reserved", "left"), [(None, 384), (0, 512), (2**28, 256), (2**40, 0)])
+def test_some_memory_is_kept_back_from_tasks(tmp_path, reserved, left):
+    machine(tmp_path, {"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": str(2**29)})
+    assert resources.memory_for_tasks(reserved, tmp_path) == left * 2**20
+
+
+def test_a_limit_in_cgroup_v2_is_set_read_and_lifted(tmp_path):
+    """On plain files with the kernel's names and formats."""
+    events = "low 0\nhigh 0\nmax 9\noom 1\noom_kill {}\noom_group_kill 0\n"
+    files = {"memory.max": "", "memory.swap.max": "", "memory.events": events.format(1)}
+    machine(tmp_path, files | {"memory.stat": "anon 0\nshmem 4096\nshmem_thp 7\n"})
+    limit = memory.Limit.create("keeper", Cgroup(str(tmp_path)))
+    with limit.imposed(1_000_000):
+        assert (tmp_path / "memory.max").read_text() == ""  # the keeper is still inside
+    assert (tmp_path / "memory.max").read_text() == "1004096"
+    assert (tmp_path / "memory.swap.max").read_text() == "0"
+    assert not limit.was_hit()
+    (tmp_path / "memory.events").write_text(events.format(2))
+    assert limit.was_hit()
+    limit.lift()
+    assert (tmp_path / "memory.max").read_text().startswith("max")
+    assert not limit.was_hit()

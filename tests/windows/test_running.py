@@ -137,3 +137,32 @@ def test_a_launch_that_fails_says_why(win, command, options, code, words):
 def test_a_keeper_serves_one_task_after_another(win):
     doors = [win.output_of("echo %HOPQ_KEEPER%") for _ in range(3)]
     assert doors[1] == doors[2]
+
+
+def test_a_tree_past_its_memory_is_killed(win):
+    ended = win.run(task("hog", 80, 80, 80), memory="200M")
+    assert (ended.state, ended.cause) == ("failed", "out_of_memory")
+    assert "200M" in ended.error
+    assert ended.peak_memory > 160 * 2**20
+
+
+def test_exec_carries_streams_and_dies_with_its_task(win):
+    host, client = win.submit(task("stubborn", "host")), win.cluster.client
+    (pid,) = win.until_ready("host")
+    win.cluster.until_task(host, state="running")
+    data = bytes(range(256)) * 4_000
+    result = client.exec(host, task("echo"), stdin=data)
+    assert (result.exit_code, result.stdout == data, int(result.stderr)) == (7, True, pid)
+    assert win.hopq("exec", host, "--", *task("exit_with", 3), status=3).stderr == b""
+    guest = win.cluster.spawn("exec", host, "--", *task("family", "guest"))
+    win.until_ready("guest")
+    win.cluster.write("host.go", "")
+    assert win.cluster.ended_task(host).state == "finished"
+    assert guest.wait(60) == 137
+    win.until_none_is_left()
+
+
+def test_a_task_reads_its_upstream_results(win):
+    first = win.submit(task("exit_with", 3))
+    entries = json.loads(win.output_of(task("show_results"), after_any=[first.partition("_")[0]]))
+    assert [(entry["id"], entry["exit_code"]) for entry in entries] == [(first, 3)]

@@ -102,6 +102,25 @@ def service(name):
     start("stubborn", f"{name}-late").wait()
 
 
+def hog(megabytes, *children):
+    for child in children:
+        start("hog", child)
+    held = b"x" * (int(megabytes) << 20)
+    until_exists("never")
+    return held
+
+
+def echo():
+    sys.stdout.buffer.write(sys.stdin.buffer.read())
+    print(os.environ["HOPQ_PIDS"], file=sys.stderr)
+    sys.exit(7)
+
+
+def show_results():
+    with open(os.environ["HOPQ_RESULTS"]) as file:
+        print(file.read())
+
+
 def record(file, *variables):
     note(file, " ".join(os.environ[name] for name in variables))
 
