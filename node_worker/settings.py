@@ -33,7 +33,7 @@ class NodeSettings(Section):
     reboot_timeout: Period = 60.0
     boot_timeout: Period = 900.0
     log_dir: Annotated[str, AfterValidator(_check_absolute)] | None = None
-    reserved_memory: Size = 0
+    reserved_memory: Size | None = None  # None: by the size of the node
     cgroups: bool = True
     allow_root: bool = False
     run_as_self: bool = False
