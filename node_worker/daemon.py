@@ -13,15 +13,24 @@ from broker import topology
 from broker.endpoint import Endpoint, open_transport
 from broker.protocol import addresses, codec
 from broker.protocol.addresses import Address
+<<<<<<< ours
 from broker.protocol.attempts import Result, Start
 from broker.protocol.node_messages import Heartbeat, Offer, Report, RunExec, SendOutput, ToWorker
 from broker.protocol.requests import ExecReply
+=======
+from broker.protocol.node_messages import Heartbeat, Offer, Report, SendOutput, ToWorker
+>>>>>>> theirs
 from broker.protocol.text import printable
 from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery
 from node_worker import health, logs, site_commands
 from node_worker.actor import WorkerActor
+<<<<<<< ours
 from node_worker.execs import Execs
+=======
+from node_worker.attempt_log import log_news
+from node_worker.figures import Figures
+>>>>>>> theirs
 from node_worker.keeper import system
 from node_worker.keeper_link import KeeperLink
 from node_worker.keeper_pool import KeeperPool
@@ -32,7 +41,6 @@ from node_worker.messages import (
     DropResults,
     Effect,
     Forget,
-    Frozen,
     Join,
     Quit,
     RebootFailed,
@@ -68,14 +76,16 @@ async def serve(
     offer: Offer,
     settings: WorkerSettings,
     gpus: Sequence[str] | None = None,
+    figures: Figures | None = None,
 ) -> None:
     """Runs until canceled. Its tasks go on without it, and the next worker takes them back.
 
     A bug is handled like any other restart: the actor is rebuilt from the keepers' records.
     """
+    figures = figures or Figures(offer)
     for bugs in itertools.count(1):
         try:
-            await _Session(endpoint, name, folder, offer, settings, gpus).run()
+            await _Session(endpoint, name, folder, offer, settings, gpus, figures).run()
         except _Bug as bug:
             log.error("starting afresh after bug number %d", bugs, exc_info=bug.__cause__)
             await asyncio.sleep(min(bugs * _FAREWELL, _TIDY_INTERVAL))
@@ -90,6 +100,7 @@ class _Session:
         offer: Offer,
         settings: WorkerSettings,
         gpus: Sequence[str] | None,
+        figures: Figures,
     ) -> None:
         self._transport = open_transport(endpoint, topology.worker(name))
         self._name = name
@@ -98,6 +109,7 @@ class _Session:
         )
         self._offer = offer
         self._gpus = gpus
+        self._figures = figures
         self._settings = settings
         self._results = ResultsFiles(self._spool.path)
         self._pool = KeeperPool(
@@ -112,6 +124,7 @@ class _Session:
         session, joined = self._spool.begin_session(self._name)
         recovered = await self._pool.recover()
         self._actor = WorkerActor(session, self._offer, os.getpid(), joined, recovered, self._gpus)
+        self._figures.watch(self._actor, self._transport)
         self._results.keep_only(self._actor.results.files)
         running = len(self._actor.holdings.running)
         log.info("the worker of %s has started, and took back %d running", self._name, running)
@@ -156,7 +169,8 @@ class _Session:
             return None
         now = system.clock()
         try:
-            self._log(message)
+            log_news(message, self._actor.holdings, self._name)
+            self._figures.hear(message)
             for effect in self._actor.handle(message, now):
                 self._carry_out(effect)
         except Exception as error:
@@ -180,6 +194,7 @@ class _Session:
     def _carry_out(self, effect: Effect) -> None:
         match effect:
             case Run():
+                self._figures.ordered(effect)
                 self._pool.run(effect)
             case Report() | FetchResults():
                 self._transport.publish(addresses.node(self._name), codec.encode(effect))
@@ -209,15 +224,6 @@ class _Session:
                 )
             case _:
                 self._pool.order(effect)
-
-    def _log(self, message: object) -> None:
-        if isinstance(message, Result):
-            how = printable(message.error or message.cause or "finished")
-            log.info("%s attempt %d ended: %s", message.task, message.attempt, how)
-        elif isinstance(message, Start):
-            log.info("%s attempt %d started", message.task, message.attempt)
-        elif isinstance(message, Frozen) and (held := self._actor.holdings.all.get(message.seq)):
-            log.warning("%s attempt %d is frozen: the lease has run out", held.task, held.attempt)
 
     def _background(self, work: Coroutine[Any, Any, None]) -> None:
         try:

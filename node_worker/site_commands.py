@@ -1,4 +1,4 @@
-"""Runs the site's health check and reboot command, each within its timeout."""
+"""Runs the site's own commands, such as its health check, each within its timeout."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 
 import psutil
 
@@ -16,14 +17,24 @@ from node_worker import plans
 from node_worker.keeper.output import Tail
 
 
-async def run(command: tuple[str, ...] | str, timeout: float, node: str) -> str | None:
-    """None if it succeeded. Otherwise how it failed, with the last that it wrote."""
+async def run(
+    command: tuple[str, ...] | str,
+    timeout: float,
+    node: str | None,
+    *,
+    variables: Mapping[str, str] | None = None,
+    text: bytes | None = None,
+) -> str | None:
+    """None if it succeeded. Otherwise how it failed, with the last that it wrote.
+
+    `text` is given on its stdin.
+    """
     try:
         process = subprocess.Popen(
             plans.command(command),
             shell=isinstance(command, str),
-            env=os.environ | {"HOPQ_NODE": node},
-            stdin=subprocess.DEVNULL,
+            env={**os.environ, **({"HOPQ_NODE": node} if node else {}), **(variables or {})},
+            stdin=subprocess.DEVNULL if text is None else subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,
@@ -31,6 +42,10 @@ async def run(command: tuple[str, ...] | str, timeout: float, node: str) -> str 
         )
     except OSError as error:
         return f"it could not be started: {error.strerror}"
+    except ValueError as error:  # a NUL in a variable
+        return f"it could not be started: {error}"
+    if text is not None:
+        threading.Thread(target=_write, args=(process, text), daemon=True).start()
     tail = Tail()
     reader = threading.Thread(target=_read, args=(process, tail), daemon=True)
     reader.start()
@@ -52,6 +67,13 @@ async def run(command: tuple[str, ...] | str, timeout: float, node: str) -> str 
         else f"exit code {status}"
     )
     return f"{how}: {tail.text()}" if tail.text() else how
+
+
+def _write(process: "subprocess.Popen[bytes]", text: bytes) -> None:
+    assert process.stdin is not None
+    with contextlib.suppress(OSError), process.stdin as stdin:  # it need not read it
+        while text:
+            text = text[stdin.write(text) :]
 
 
 def _read(process: "subprocess.Popen[bytes]", tail: Tail) -> None:

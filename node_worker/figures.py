@@ -1,0 +1,94 @@
+"""Keeps a worker's figures from what its actor hears, and hands out snapshots of them."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from broker import figures
+from broker.figures import Link, Spread, Use, WorkerSnapshot
+from broker.protocol.attempts import Result, Start
+from broker.protocol.node_messages import Offer
+from broker.protocol.states import Cause
+from broker.transport import Transport
+from node_worker.actor import WorkerActor
+from node_worker.keeper import system
+from node_worker.messages import Checked, Declined, Frozen, Run
+
+
+class Figures:
+    """It outlasts the actor, which is built anew after a bug."""
+
+    def __init__(self, offer: Offer) -> None:
+        self._offer = offer
+        self._actor: WorkerActor | None = None
+        self._link: Callable[[], Link] = Link
+        self._healthy: bool | None = None
+        self._ordered: dict[int, float] = {}  # by seq, on the wall clock, as keepers report starts
+        self._started = self._freezes = 0
+        self._outcomes = Counter[str]()
+        self._stops = Counter[str]()
+        self._launch_time = Spread(figures.MODERATE)
+
+    def watch(self, actor: WorkerActor, transport: Transport) -> None:
+        self._actor = actor
+        self._ordered.clear()
+
+    def ordered(self, run: Run) -> None:
+        self._ordered[run.item.seq] = time.time()
+
+    def hear(self, message: object) -> None:
+        """To be called before the actor has the message."""
+        if isinstance(message, Start):
+            self._take_news(message)
+        elif isinstance(message, Declined):
+            self._ordered.pop(message.seq, None)
+        elif isinstance(message, Frozen):
+            self._freezes += 1
+        elif isinstance(message, Checked):
+            self._healthy = message.problem is None
+
+    def trouble(self) -> str | None:
+        """Why it could not start a task now."""
+        if trouble := self._link().trouble:
+            return trouble
+        if self._actor is None or not self._actor.lease.is_valid(system.clock()):
+            return "it has no lease from the scheduler"
+        return None if self._healthy else "its health checks have not passed"
+
+    def snapshot(self) -> WorkerSnapshot:
+        actor, offer = self._actor, self._offer
+        running = list(actor.holdings.running.values()) if actor else []
+        waiting = len(actor.holdings.unstarted()) if actor else 0
+        return WorkerSnapshot(
+            waiting=waiting,
+            running=len(running),
+            stopping=sum(held.stopping for held in running),
+            frozen=sum(held.frozen for held in running),
+            unreported=len(actor.holdings.all) - len(running) - waiting if actor else 0,
+            cpus=Use(offer.cpus, sum(held.cpus for held in running)),
+            memory=Use(offer.memory, sum(held.memory for held in running)),
+            gpus=Use(offer.gpus, sum(len(held.gpus) for held in running)),
+            memory_used=sum(held.memory_used for held in running),
+            lease_left=max(actor.lease.until - system.clock(), 0) if actor else 0,
+            healthy=self._healthy is not False,
+            started=self._started,
+            outcomes=dict(self._outcomes),
+            stops=dict(self._stops),
+            freezes=self._freezes,
+            launch_time=self._launch_time.copy(),
+            link=self._link(),
+        )
+
+    def _take_news(self, news: Start) -> None:
+        ordered = self._ordered.pop(news.seq, None)
+        if isinstance(news, Result):
+            if self._actor is None or news.seq not in self._actor.holdings.running:
+                return
+            self._outcomes[news.cause or "finished"] += 1
+            if news.stopped:
+                self._stops[news.stopped] += 1
+            if news.cause is Cause.LAUNCH_FAILED:
+                return
+        if ordered is not None:
+            self._started += 1
+            self._launch_time.add(news.started - ordered)
