@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-from broker.protocol import graph
+from broker.protocol import graph, limits
 from broker.protocol.ids import task_id
 from broker.protocol.specs import JobSpec, StepSpec
 from broker.protocol.states import Cause, HoldKind, Reason, State
@@ -84,12 +84,17 @@ class Follower:
 
     def _begun(self, of: str) -> Iterator[str]:
         """Each task in turn, once it has started. Those that never will are passed over."""
+        blocked = 0
         for listed in self._client.iter_tasks(of):
             if listed.waiting and listed.waiting.reason is Reason.DEPENDENCY_FAILED:
-                continue
-            if listed.state in _BEGUN or self._await_start(listed.id):
+                blocked += 1
+                if blocked % limits.PAGE_ROWS != 1:
+                    continue
+            elif listed.state in _BEGUN or self._await_start(listed.id):
                 yield listed.id
-            elif self._client.progress(self._job).done:
+                continue
+            progress = self._client.progress(of)
+            if progress.done or (self._has_parents and _is_stranded(progress)):
                 # A million more may be queued, and only those that ran are worth a look.
                 rest = self._client.iter_tasks(of, state=_BEGUN)
                 yield from (task.id for task in rest if _index(task) > _index(listed))
@@ -132,13 +137,15 @@ class Follower:
         waiting = task.waiting
         if waiting and waiting.reason is Reason.DEPENDENCY_FAILED:
             raise _WillNotStart
-        progress = self._client.progress(self._job)
-        # It may have run and ended the job since it was looked at.
+        progress = self._client.progress(
+            task_id(self._job, targets.selector(task).step or "", None)
+        )
+        # It may have run, and ended its step, since it was looked at.
         if progress.done and not self._client.task(task).state.ended:
             raise _WillNotStart
         if waiting and waiting.reason is Reason.DEPENDENCY:
             self._check_parents(progress)
-        self._stragglers.tell(progress)
+        self._look_around()
         if waiting is None or waiting.detail == self._told:
             return
         if self._temporary and waiting.reason in (Reason.HELD, Reason.IMPOSSIBLE):
@@ -161,10 +168,7 @@ class Follower:
 
     def _check_parents(self, progress: Progress) -> None:
         """A job whose parent has failed stays queued, in case that is requeued."""
-        waiting = progress.job.waiting
-        busy = progress.done or progress.counts[State.RUNNING] or progress.counts[State.STOPPING]
-        blocked = waiting and waiting.reason is Reason.DEPENDENCY_FAILED
-        if self._has_parents and waiting and blocked and not busy:
+        if self._has_parents and _is_stranded(progress) and (waiting := progress.job.waiting):
             raise CannotRun(f"job {self._job} cannot run: {waiting.detail}", 1)
 
     def _look_around(self) -> None:
@@ -184,6 +188,12 @@ class Follower:
         elif sys.platform != "win32" and status > 255:
             status = 1  # a Windows task's exit code does not fit, and must not turn into 0
         self._statuses.setdefault((bool(step.tolerate), task.cause is Cause.CANCELED), status)
+
+
+def _is_stranded(progress: Progress) -> bool:
+    job = progress.job
+    busy = job.state.ended or job.counts[State.RUNNING] or job.counts[State.STOPPING]
+    return not busy and job.waiting is not None and job.waiting.reason is Reason.DEPENDENCY_FAILED
 
 
 def _index(task: TaskInfo) -> int:

@@ -180,14 +180,14 @@ def test_tolerated_failures_let_a_step_succeed(running):
 
 def test_run_passes_over_what_will_never_run(running):
     text = toml(
-        step("sim", "echo $HOPQ_INDEX; exit 7", array="1-500000%1", max_failures=2),
-        step("never", "echo never", after="sim", array="1-500000"),
+        step("sim", "echo $HOPQ_INDEX; exit 7", array="1-400000%1", max_failures=2),
+        step("never", "echo never", after="sim", array="1-400000"),
         step("broken", ["./absent"]),
-        step("last", "echo last", always=True),
+        step("last", "echo last", always=True, results=False),
     )
     done = running.hopq("run", "--file", running.write("job.toml", text), status=7)
     assert done.stdout == "1\n2\nlast\n"
-    assert "_broken cannot run: " in done.stderr and "999,998 tasks of job" in done.stderr
+    assert "_broken cannot run: " in done.stderr and "799,998 tasks of job" in done.stderr
 
 
 def test_a_critical_failure_stops_the_other_steps(running):
