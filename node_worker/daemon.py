@@ -13,24 +13,16 @@ from broker import topology
 from broker.endpoint import Endpoint, open_transport
 from broker.protocol import addresses, codec
 from broker.protocol.addresses import Address
-<<<<<<< ours
-from broker.protocol.attempts import Result, Start
 from broker.protocol.node_messages import Heartbeat, Offer, Report, RunExec, SendOutput, ToWorker
 from broker.protocol.requests import ExecReply
-=======
-from broker.protocol.node_messages import Heartbeat, Offer, Report, SendOutput, ToWorker
->>>>>>> theirs
 from broker.protocol.text import printable
 from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery
 from node_worker import health, logs, site_commands
 from node_worker.actor import WorkerActor
-<<<<<<< ours
-from node_worker.execs import Execs
-=======
 from node_worker.attempt_log import log_news
+from node_worker.execs import Execs
 from node_worker.figures import Figures
->>>>>>> theirs
 from node_worker.keeper import system
 from node_worker.keeper_link import KeeperLink
 from node_worker.keeper_pool import KeeperPool
