@@ -8,9 +8,12 @@ import secrets
 import threading
 import time
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
+from actors.desk import AccountBook, Desk
 from actors.effects import RunReboot
+from actors.gate import Gate
 from actors.host.host import Identity, SchedulerHost
 from actors.journal import files
 from actors.journal.interface import Journal, JournalUnusable
@@ -19,9 +22,12 @@ from actors.settings import RebootPlan, SchedulerSettings
 from broker import topology
 from broker.endpoint import Endpoint, open_transport
 from broker.protocol import addresses
-from broker.transport import Delivery
+from broker.protocol.text import printable
+from broker.transport import AccessDenied, Delivery
 
 log = logging.getLogger("hopq.scheduler")
+
+_SILENCE = 2.0
 
 # Runs the site's reboot command for a node, and returns why it failed, if it did.
 Rebooter = Callable[[str], Awaitable[str | None]]
@@ -36,8 +42,15 @@ class SchedulerDaemon:
         admins: Collection[str],
         reboot: RebootPlan,
         rebooter: Rebooter,
+        book: AccountBook | None = None,
     ) -> None:
+        """With no `book`, accounts are shared: any may do anything, and `admins` are fixed."""
+        self._book = book
+        self._gate = Gate(settings.access.admins)
+        admins = self._gate.admins if book else admins
         self._transport = open_transport(endpoint, topology.SCHEDULER)
+        self._desk = Desk(book, self._transport, admins)
+        self._last_delivery = 0.0
         self._folder = folder
         self._settings = settings
         self._identity = Identity(secrets.token_hex(8), os.getpid(), admins)
@@ -56,7 +69,9 @@ class SchedulerDaemon:
             log.info("the scheduler of cluster %s has started", journal.cluster().id)
             try:
                 async with asyncio.TaskGroup() as self._tasks:
-                    self._tasks.create_task(self._transport.run(self))
+                    self._tasks.create_task(self._connect())
+                    self._tasks.create_task(self._desk.run())
+                    self._tasks.create_task(self._restore_accounts())
                     self._tasks.create_task(self._work())
             except ExceptionGroup as group:
                 raise group.exceptions[0] from None
@@ -67,6 +82,7 @@ class SchedulerDaemon:
 
     def delivered(self, delivery: Delivery) -> None:
         self._inbox.append(delivery)
+        self._last_delivery = time.monotonic()
         self._wake.set()
 
     def _new_host(self, journal: Journal) -> SchedulerHost:
@@ -92,13 +108,60 @@ class SchedulerDaemon:
             self._wake.clear()
             # Whatever arrived during the last commit is the next batch.
             batch, self._inbox = self._inbox, []
-            if batch:
+            if batch := self._admit(batch):
                 self._host.process(batch, self._now())
             delay = self._host.tick(self._now()) - self._now().steady
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(max(delay, 0.001)):
                     await self._wake.wait()
         raise self._damage
+
+    def _admit(self, batch: list[Delivery]) -> list[Delivery]:
+        """Those that are for the host, each under the name of its user rather than its account."""
+        if self._book and batch:
+            self._gate.follow(self._book.accounts())
+        admitted = []
+        for delivery in batch:
+            user = self._gate.name_of(delivery.user or "")
+            if self._book and (objection := self._gate.objection(delivery)):
+                self._turn_away(user, delivery, objection)
+            elif delivery.address != addresses.ACCOUNTS or not user:
+                admitted.append(replace(delivery, user=user or None))
+            elif fault := self._desk.take(user, delivery):
+                self._dead_letter(delivery, fault)
+            else:
+                self._transport.ack(delivery)
+        return admitted
+
+    def _turn_away(self, user: str, delivery: Delivery, objection: str) -> None:
+        if self._gate.may_hold_lease(delivery):
+            self._host.watch.heard(addresses.split(delivery.address)[1], self._now().steady)
+        elif user and topology.belongs_on(topology.REQUESTS, delivery.address):
+            self._desk.refuse(user, delivery, "forbidden", objection)
+        self._dead_letter(delivery, objection)
+
+    def _dead_letter(self, delivery: Delivery, reason: str) -> None:
+        self._host.dead_letters += 1
+        origin = f"{delivery.user} to {delivery.address}"
+        log.warning("dead-lettered a message from %s: %s", printable(origin), printable(reason))
+        self._transport.dead_letter(delivery, reason)
+
+    async def _connect(self) -> None:
+        try:
+            await self._transport.run(self)
+        except AccessDenied:
+            if self._book is None:
+                raise
+            await asyncio.to_thread(self._book.restore)
+            await self._transport.run(self)
+
+    async def _restore_accounts(self) -> None:
+        """Probes arrive all the time, so silence may mean that the broker has lost its data."""
+        while self._book:
+            await asyncio.sleep(_SILENCE)
+            is_silent = time.monotonic() - self._last_delivery > _SILENCE
+            if is_silent and await asyncio.to_thread(self._book.restore):
+                log.warning("the broker had lost the cluster's accounts; they are back")
 
     async def _run_reboot(self, order: RunReboot) -> None:
         if error := await self._rebooter(order.node):

@@ -47,7 +47,10 @@ class Outlet(Protocol):
         ttl: float | None = None,
         confirmed: Callable[[], None] | None = None,
     ) -> None:
-        """Sends if it can. Calls `confirmed` only once the broker has put it in a queue."""
+        """Sends if it can. Calls `confirmed` only once the broker has put it in a queue.
+
+        An event is confirmed even if nobody listens.
+        """
 
     def ack(self, delivery: Delivery) -> None:
         """Until this, a delivery comes again after a crash or a reconnect."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import getpass
 import logging
 import logging.handlers
@@ -37,9 +38,16 @@ def run_scheduler(
 ) -> None:
     from actors.daemon import SchedulerDaemon
     from actors.journal.interface import JournalUnusable
+    from hopq.accounts.registry import Registry
 
     chosen = settings.load(home, config)
-    endpoint = credentials.read(credentials.locate(home, "scheduler", credentials_file))
+    path = credentials.locate(home, "scheduler", credentials_file)
+    endpoint = credentials.read(path)
+    if endpoint.scheduler not in ("", endpoint.user):
+        raise InvalidInput(
+            f"{path} is not the scheduler's file, {home.credentials('scheduler').name}"
+        )
+    book = Registry(home) if endpoint.scheduler else None
     admins = chosen.access.admins
     if admins is None:
         admins = tuple(filter(None, [system_user(), endpoint.user]))
@@ -49,9 +57,12 @@ def run_scheduler(
         return await site_commands.run(chosen.node.reboot, chosen.node.reboot_timeout, node)
 
     async def serve() -> None:
-        daemon = SchedulerDaemon(endpoint, home.journal, chosen, admins, chosen.reboot_plan, reboot)
+        daemon = SchedulerDaemon(
+            endpoint, home.journal, chosen, admins, chosen.reboot_plan, reboot, book
+        )
         await daemon.run()
 
+    gc.set_threshold(50_000, 20, 20)  # a large job makes many objects and no garbage
     home.create()
     make_private(home.journal, set())
     with claim(home.journal, f"a scheduler is already running on the journal in {home.journal}"):
@@ -146,7 +157,7 @@ def system_user() -> str:
 
 
 def _node_name(asked: str | None, endpoint: Endpoint, path: Path) -> str:
-    if endpoint.name:
+    if endpoint.name and endpoint.scheduler:
         raise InvalidInput(f"{path} is a user's file; a worker needs one from `hopq node add`")
     if endpoint.node and asked not in (None, endpoint.node):
         raise InvalidInput(f"{path} is for the node {endpoint.node} alone", "name")

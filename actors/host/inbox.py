@@ -2,8 +2,10 @@
 
 import contextlib
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from broker.protocol import addresses, codec, limits
 from broker.protocol.addresses import Address
@@ -68,16 +70,29 @@ def open_letter(delivery: Delivery) -> Letter:
     except ValueError as error:
         raise Rejected(str(error)) from None
     except codec.BadMessage as error:
-        raise Rejected(str(error), _refusal(delivery.user, error)) from None
+        raise Rejected(
+            str(error), _refusal(delivery.user, error.fields, "invalid", str(error))
+        ) from None
     return Letter(delivery, delivery.user, message)
 
 
-def _refusal(user: str, error: codec.BadMessage) -> tuple[Address, Refused] | None:
+def refusal_for(user: str, body: bytes, code: str, reason: str) -> tuple[Address, Refused] | None:
+    """For a request that is turned away unread."""
+    try:
+        fields = from_json(body) if len(body) <= limits.MESSAGE_BYTES else None
+    except ValueError:
+        return None
+    return _refusal(user, fields, code, reason) if isinstance(fields, dict) else None
+
+
+def _refusal(
+    user: str, fields: dict[str, Any], code: str, reason: str
+) -> tuple[Address, Refused] | None:
     """Tells the sender what was wrong, if that much of its message can be read."""
     with contextlib.suppress(ValidationError):
-        fields = {name: error.fields.get(name) for name in ("id", "reply_to")}
-        request = Request.model_validate(fields | {"type": ""})
+        known = {name: fields.get(name) for name in ("id", "reply_to")}
+        request = Request.model_validate(known | {"type": ""})
         if request.reply_to:
-            refused = Refused(id=request.id, code="invalid", reason=str(error))
+            refused = Refused(id=request.id, code=code, reason=reason)
             return addresses.client(user, request.reply_to), refused
     return None

@@ -9,7 +9,7 @@ from functools import partial
 from broker.embedded import frames
 from broker.protocol.addresses import Address
 from broker.reconnect import stay_connected
-from broker.topology import Mailbox
+from broker.topology import EVENTS, Mailbox, exchange_for
 from broker.transport import BrokerAway, Delivery, Listener, MailboxTaken
 
 _MAX_UNSENT_BYTES = 64 * 2**20
@@ -36,6 +36,10 @@ class EmbeddedTransport:
         confirmed: Callable[[], None] | None = None,
     ) -> None:
         if not self._writer or self._writer.transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
+            return
+        if exchange_for(address) == EVENTS:  # nobody can listen here
+            if confirmed:
+                asyncio.get_running_loop().call_soon(confirmed)
             return
         header: frames.Header = {"op": "publish", "address": address, "ttl": ttl}
         if confirmed:

@@ -12,6 +12,10 @@ from broker.protocol.requests import Reply, Request
 Role = Literal["user", "node"]
 
 DAEMONS_PREFIX = "hopq-"
+NO_ACCOUNTS = (
+    "this cluster keeps no accounts; they need `hopq up --broker rabbitmq` after `hopq down`, "
+    "or a cluster from `hopq init`"
+)
 
 
 def check_user_name(name: str) -> str:
@@ -32,6 +36,7 @@ class Account(Model):
     password_hash: str
     admin: bool = False
     own: bool = False  # its credentials file lies in the scheduler's HOPQ_HOME
+    declares: bool = False  # it may declare the exchanges, as hopq 0.1 does at every connect
     revoked: bool = False  # but the broker may still have it
 
 

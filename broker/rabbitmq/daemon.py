@@ -1,40 +1,29 @@
 """A daemon's RabbitMQ transport: quorum queues, publisher confirms and dead letters."""
 
 import asyncio
+import contextlib
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 from pika.channel import Channel
 from pika.exceptions import AMQPError
-from pika.spec import Basic, BasicProperties
 
 from broker import topology
 from broker.endpoint import Endpoint, most_telling
 from broker.protocol import addresses
 from broker.protocol.addresses import Address
 from broker.rabbitmq.connection import Connection
+from broker.rabbitmq.publisher import Outgoing, Publisher
 from broker.reconnect import stay_connected
-from broker.transport import AccessDenied, BrokerAway, Delivery, Listener
+from broker.transport import MAX_BACKOFF, AccessDenied, BrokerAway, Delivery, Listener
 
 _PREFETCH = 256
-_MAX_UNCONFIRMED = 10_000
-_NACK_RETRIES = 5
+_EARLY_EVENTS = 2_000  # kept while their connection opens
 _DEAD_LETTER_BYTES = 2**16
 # RabbitMQ 4 drops a message after 20 redeliveries by default, and 3.10 reads -1 as "after one".
 _DELIVERY_LIMIT = 1_000_000
-
-
-@dataclass(slots=True)
-class _Outgoing:
-    address: Address
-    body: bytes
-    ttl: float | None = None
-    confirmed: Callable[[], None] | None = None
-    headers: dict[str, Any] | None = None
-    retries: int = 0
 
 
 class RabbitTransport:
@@ -44,9 +33,10 @@ class RabbitTransport:
         self._endpoint = endpoint
         self._mailbox = mailbox
         self._is_scheduler = mailbox.owner == addresses.SCHEDULER
-        self._publisher: Connection | None = None
-        self._unconfirmed: dict[int, _Outgoing] = {}
-        self._published = 0
+        self._publisher: Publisher | None = None
+        self._announcer: Publisher | None = None
+        self._has_events = asyncio.Event()
+        self._early_events: deque[Outgoing] = deque(maxlen=_EARLY_EVENTS)
         self._turn = 0  # which of the broker's hosts to try first
 
     async def run(self, listener: Listener) -> None:
@@ -60,7 +50,7 @@ class RabbitTransport:
         ttl: float | None = None,
         confirmed: Callable[[], None] | None = None,
     ) -> None:
-        self._send(_Outgoing(address, body, ttl, confirmed))
+        self._send(Outgoing(address, body, ttl, confirmed))
 
     def ack(self, delivery: Delivery) -> None:
         assert isinstance(delivery.receipt, tuple)
@@ -72,18 +62,15 @@ class RabbitTransport:
         # Published anew, because a plain reject could not say what was wrong.
         headers = {"reason": reason[:1000], "address": delivery.address, "user": delivery.user}
         body = delivery.body[:_DEAD_LETTER_BYTES]
-        self._send(_Outgoing(addresses.DEAD_LETTERS, body, headers=headers))
+        self._send(Outgoing(addresses.DEAD_LETTERS, body, headers=headers))
         self.ack(delivery)
 
     async def _session(self, listener: Listener, connected: Callable[[], None]) -> None:
         host, consumer, failed = await self._reach_any_host()
-        publisher = Connection(failed)
+        publisher, announcing = Publisher(host, failed), asyncio.ensure_future(self._announce(host))
         try:
             await self._declare(consumer)
-            await publisher.open(host, f"hopq {self._mailbox.owner} publisher")
-            self._unconfirmed, self._published = {}, 0
-            await publisher.call(publisher.channel.confirm_delivery, self._on_confirm)
-            publisher.channel.add_on_return_callback(self._on_return)
+            await publisher.open(f"hopq {self._mailbox.owner} publisher")
             self._publisher = publisher
             connected()
             listener.connected()
@@ -95,6 +82,8 @@ class RabbitTransport:
             raise BrokerAway(repr(error)) from error
         finally:
             self._publisher = None
+            self._early_events.clear()
+            announcing.cancel()
             publisher.close()
             consumer.close()
 
@@ -137,51 +126,34 @@ class RabbitTransport:
                 await call(channel.queue_bind, queue.name, topology.exchange_for(pattern), pattern)
         await call(channel.basic_qos, prefetch_count=_PREFETCH)
 
-    def _send(self, message: _Outgoing) -> None:
-        publisher = self._publisher
-        if not publisher or not publisher.channel.is_open or publisher.blocked:
-            return
-        if len(self._unconfirmed) >= _MAX_UNCONFIRMED:
-            return
-        self._published += 1
-        self._unconfirmed[self._published] = message
-        properties = BasicProperties(
-            content_type="application/json",
-            delivery_mode=2,
-            user_id=self._endpoint.user,
-            message_id=str(self._published),
-            expiration=None if message.ttl is None else str(round(message.ttl * 1000)),
-            headers=message.headers,
-        )
-        publisher.channel.basic_publish(
-            topology.exchange_for(message.address),
-            topology.routing_key(message.address),
-            message.body,
-            properties,
-            mandatory=message.confirmed is not None,
-        )
+    async def _announce(self, host: Endpoint) -> None:
+        """Events go on a third connection, so that a slow listener cannot hold back a launch."""
+        await self._has_events.wait()
+        while True:
+            failed: asyncio.Future[Exception] = asyncio.Future()
+            announcer = Publisher(host, failed, broadcast=True)
+            try:
+                with contextlib.suppress(BrokerAway, AccessDenied, AMQPError):
+                    await announcer.open(f"hopq {self._mailbox.owner} events")
+                    self._announcer = announcer
+                    while self._early_events:
+                        announcer.send(self._early_events.popleft())
+                    await asyncio.shield(failed)
+            finally:
+                if self._announcer is announcer:
+                    self._announcer = None
+                announcer.close()
+            await asyncio.sleep(MAX_BACKOFF)
 
-    def _on_return(self, _channel: Channel, _method: Any, properties: Any, _body: bytes) -> None:
-        # The broker goes on to confirm a message that it could not route. That must not count.
-        self._unconfirmed.pop(int(properties.message_id), None)
-
-    def _on_confirm(self, frame: Any) -> None:
-        last = frame.method.delivery_tag
-        tags = [last]
-        if frame.method.multiple:
-            tags = list(takewhile(lambda tag: tag <= last, self._unconfirmed))
-        for tag in tags:
-            message = self._unconfirmed.pop(tag, None)
-            if message is None:
-                continue
-            if isinstance(frame.method, Basic.Ack):
-                if message.confirmed:
-                    message.confirmed()
-            elif topology.exchange_for(message.address) == topology.EVENTS:
-                continue  # one listener's full queue must not bring the others repeats
-            elif message.retries < _NACK_RETRIES:  # a quorum queue is electing a leader
-                message.retries += 1
-                asyncio.get_running_loop().call_later(0.1 * message.retries, self._send, message)
+    def _send(self, message: Outgoing) -> None:
+        if topology.exchange_for(message.address) != topology.EVENTS:
+            if self._publisher:
+                self._publisher.send(message)
+        elif self._announcer:
+            self._announcer.send(message)
+        elif self._publisher:
+            self._early_events.append(message)
+            self._has_events.set()
 
     def _on_message(
         self, listener: Listener, channel: Channel, method: Any, properties: Any, body: bytes

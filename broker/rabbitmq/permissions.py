@@ -21,6 +21,14 @@ Definitions = dict[str, list[dict[str, Any]]]
 
 _ANY = ".*"
 _ONE_WORD = "[^.]+"
+# So that a listener that has gone away cannot fill the broker, and raise an alarm for everyone.
+_CAP_ON_USERS_QUEUES: dict[str, Any] = {
+    "name": "hopq-users-queues",
+    "pattern": r"^(hopq\.client\.|amq\.gen-)",
+    "apply-to": "queues",
+    "priority": 0,
+    "definition": {"max-length": 100_000, "max-length-bytes": 2**27, "expires": 7 * 86_400_000},
+}
 
 
 @dataclass
@@ -54,6 +62,7 @@ def definitions(virtual_host: str, accounts: Iterable[Account]) -> Definitions:
     made: Definitions = {
         "vhosts": [{"name": virtual_host}],
         "exchanges": [{"name": n, **here, **kind, "arguments": {}} for n in topology.EXCHANGES],
+        "policies": [_CAP_ON_USERS_QUEUES | here],
         "users": [],
         "permissions": [],
         "topic_permissions": [],
@@ -94,9 +103,7 @@ def _rights(account: Account) -> _Rights:
     if account.role == "scheduler":
         return _Rights(own=[r"hopq\..*", r"amq\.gen-.*"])
     rights = _user(account.name) if account.role == "user" else _node(account.name)
-    if account.own:
-        # Clients and workers of the release before declare these. The file of such an account
-        # lies beside the scheduler's, so its holder gains nothing.
+    if account.declares:  # its file lies beside the scheduler's, so its holder gains nothing
         rights.declare = list(topology.EXCHANGES)
         if account.role == "node":
             rights.bind[topology.DEAD] = addresses.DEAD_LETTERS

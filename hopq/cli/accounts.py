@@ -1,5 +1,157 @@
-"""Commands."""
+"""Commands that set up a cluster of many hosts, and manage its users."""
+
+import sys
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-COMMANDS: list[click.Command] = []
+from hopq.cli.command import Group, command, json_option, together
+from hopq.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from hopq.accounts.client import Accounts, Issued
+
+_FILE = click.Path(readable=False)
+_client_certificate = together(
+    click.option("--cert", type=_FILE, help="A client certificate, if the broker wants one."),
+    click.option("--key", type=_FILE, help="Its private key."),
+)
+tls_options = together(
+    click.option("--ca", type=_FILE, help="The authority that signed the broker's certificate."),
+    _client_certificate,
+)
+issue_options = together(
+    click.argument("name"),
+    click.option("--out", type=_FILE, required=True, help="The credentials file to write."),
+    click.option("--replace", is_flag=True, help="If it has an account, revoke the old file."),
+    _client_certificate,
+    json_option,
+)
+
+
+def accounts() -> "Accounts":
+    from hopq.accounts.client import Accounts
+
+    return Accounts()
+
+
+@command("hopq init --broker amqps://admin@mq.example.org/hopq --ca ca.pem")
+@click.option(
+    "--broker",
+    "urls",
+    metavar="URL",
+    required=True,
+    multiple=True,
+    help="It names the broker's administrator. Repeat it for each host of a RabbitMQ cluster.",
+)
+@click.option(
+    "--password-file",
+    type=click.File("rb"),
+    help="The administrator's password; - is stdin.  [default: HOPQ_BROKER_PASSWORD, or ask]",
+)
+@click.option(
+    "--management",
+    metavar="URL",
+    multiple=True,
+    help="The management API.  [default: the broker's host, port 15671, or 15672 without TLS]",
+)
+@click.option(
+    "--definitions", type=_FILE, help="Write this file for the broker's operator instead."
+)
+@click.option("--admin", metavar="NAME", help="hopq's first administrator.  [default: you]")
+@click.option("--config", type=_FILE, help="A settings file.")
+@tls_options
+def init(urls: tuple[str, ...], password_file: BinaryIO | None, **wishes: Any) -> None:
+    """Set up a cluster of many hosts on a RabbitMQ that exists.
+
+    It makes a virtual host and the first accounts there, and their files in HOPQ_HOME. Run it
+    again to change the broker's hosts or password; the accounts are kept.
+    """
+    from broker.endpoint import Tls
+    from hopq.accounts.client import Accounts
+    from hopq.cli import show
+    from hopq.credentials import read_broker
+    from hopq.home import Home
+
+    broker, password = read_broker(",".join(urls), Tls()), None
+    if password_file:
+        password = _first_line(password_file.read(4096))
+    elif broker.user and not broker.password and not wishes["definitions"] and sys.stdin.isatty():
+        password = click.prompt(f"Password of {broker.user}", hide_input=True, err=True)
+    made = Accounts.init(urls, password=password, **wishes)
+    show.tell(f"hopq is set up in {Home.find().path}; `hopq scheduler` starts it")
+    if not broker.tls and broker.host not in ("localhost", "127.0.0.1", "::1"):
+        show.tell("hopq: amqp:// is not encrypted, so the network can read passwords; use amqps://")
+    if made.note:
+        show.tell(f"hopq: {made.note}")
+
+
+def _first_line(data: bytes) -> str:
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    try:
+        return data.decode("utf-16" if is_wide else "utf-8-sig").partition("\n")[0].rstrip("\r")
+    except UnicodeDecodeError:
+        raise InvalidInput("save it as UTF-8", "password_file") from None
+
+
+@click.group(cls=Group, example="hopq user add alice --out alice.toml")
+def user() -> None:
+    """Add, list or remove users."""
+
+
+@user.command(example="hopq user add alice --out alice.toml")
+@click.option("--admin", is_flag=True, help="They may act on any job, and manage users and nodes.")
+@issue_options
+def add(as_json: bool, **wishes: Any) -> None:
+    """Make a user's account, and write its credentials file.
+
+    NAME is that of their system account on the nodes.
+    """
+    report_issued(accounts().add_user(**wishes), "they set HOPQ_CREDENTIALS to it", as_json)
+
+
+@user.command("list", example="hopq user list --json")
+@json_option
+def list_users(as_json: bool) -> None:
+    """List the users."""
+    from hopq.cli import show
+
+    found = accounts().users()
+    if as_json:
+        show.as_json(found)
+    else:
+        rows = [(each.name, "admin" if each.admin else "user", each.account) for each in found]
+        show.table(["USER", "ROLE", "BROKER ACCOUNT"], rows, "there are no users")
+
+
+@user.command(example="hopq user remove alice\nhopq cancel --user alice")
+@click.argument("name")
+@json_option
+def remove(name: str, as_json: bool) -> None:
+    """Revoke a user's account at once.
+
+    Their jobs go on until an administrator cancels them.
+    """
+    from hopq.cli import show
+
+    outcome = accounts().remove_user(name)
+    if as_json:
+        show.as_json(outcome)
+    else:
+        show.say(f"{name} removed")
+    if outcome.note:
+        show.tell(f"hopq: {outcome.note}")
+
+
+def report_issued(issued: "Issued", use: str, as_json: bool) -> None:
+    from hopq.cli import show
+
+    if as_json:
+        show.as_json(issued)
+    else:
+        show.say(f"{issued.name} added; keep {issued.file} private: {use}")
+    if issued.note:
+        show.tell(f"hopq: {issued.note}")
+
+
+COMMANDS: list[click.Command] = [init, user]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.shell_completion import get_completion_class
 
+from hopq.cli.accounts import tls_options
 from hopq.cli.command import command, connect, json_option, pairs, together
 from hopq.errors import InvalidInput, Unreachable
 from hopq.home import Home
@@ -52,8 +53,14 @@ _daemon_options = together(
 @click.option(
     "--broker",
     metavar="KIND|URL",
-    help="embedded, rabbitmq (if installed, the default), or an amqp:// URL.",
+    help="embedded, rabbitmq (if installed, the default), or an amqp[s]:// URL.",
 )
+@click.option(
+    "--listen",
+    metavar="HOST[:PORT]",
+    help="Let other hosts reach the private RabbitMQ under this name, over TLS; or none.",
+)
+@tls_options
 @click.option(
     "--nodes", type=int, metavar="N", help="How many nodes: n1, n2, and so on.  [default: 1]"
 )

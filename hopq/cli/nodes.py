@@ -1,10 +1,11 @@
 """`nodes`, and the `node` commands of an administrator."""
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from hopq.cli.accounts import accounts, issue_options, report_issued
 from hopq.cli.command import (
     Choices,
     Group,
@@ -54,7 +55,15 @@ def nodes(state: list[str] | None, as_json: bool) -> None:
 
 @click.group(cls=Group, example='hopq node drain n1 --note "replace the disk"')
 def node() -> None:
-    """Drain, resume, reboot, remove or show a node."""
+    """Add, drain, resume, reboot, remove or show a node."""
+
+
+@node.command(example="hopq node add n3 --out n3.toml")
+@issue_options
+def add(as_json: bool, **wishes: Any) -> None:
+    """Make a node's account, and write its credentials file."""
+    use = "`hopq worker --credentials` joins with it"
+    report_issued(accounts().add_node(**wishes), use, as_json)
 
 
 @node.command(example='hopq node drain n1 --note "replace the disk" --requeue --wait')
@@ -100,10 +109,15 @@ def reboot(
 def remove(name: str, as_json: bool) -> None:
     """Take a node out of the cluster.
 
-    Its worker kills its tasks and exits, and they run elsewhere. A worker that is started
-    under that name later joins anew.
+    Its worker kills its tasks and exits, and they run elsewhere. If it has an account from
+    `node add`, that is revoked. Otherwise a worker that is started under that name joins anew.
     """
-    _report(connect().remove_node(name), "removed", as_json)
+    from hopq.cli import show
+
+    outcome = accounts().remove_node(name)
+    _report(outcome, "removed", as_json)
+    if outcome.changed and outcome.note:
+        show.tell(f"hopq: {outcome.note}")
 
 
 @node.command("show", example="hopq node show n1")

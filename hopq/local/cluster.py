@@ -12,15 +12,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from broker.endpoint import Endpoint, open_link
-from broker.transport import AccessDenied, BrokerAway
+from broker.endpoint import Endpoint, Tls
 from hopq import credentials, settings, toml_file
+from hopq.accounts import founding, store
 from hopq.client import Client
 from hopq.connection import invalid
+from hopq.credentials import FileName
 from hopq.daemons import system_user
-from hopq.errors import Forbidden, InvalidInput, Refused, Unreachable
+from hopq.errors import InvalidInput, Refused, Unreachable
 from hopq.home import Home, Role, write_private
-from hopq.local import processes, rabbitmq
+from hopq.local import listening, processes, rabbitmq
 from hopq.local.claim import locked, owner
 from hopq.local.layout import Layout, local_pids, read_layout
 from hopq.status import Status
@@ -56,15 +57,22 @@ class LocalCluster:
         memory: str | int | None = None,
         gpus: int | None = None,
         resource: Mapping[str, int] | None = None,
-        config: str | os.PathLike[str] | None = None,
+        config: FileName | None = None,
+        listen: str | None = None,
+        ca: FileName | None = None,
+        cert: FileName | None = None,
+        key: FileName | None = None,
     ) -> Status:
         """Starts whatever is not running, and returns when all is ready.
 
         `broker` is "embedded", "rabbitmq" or a URL. What is not given stays as it was last time.
+        With `listen`, the private RabbitMQ serves other hosts too, until it is "none".
         """
         if sys.platform != "linux":
             raise Refused("a local cluster needs Linux; here, join one with `hopq worker`")
-        home, external = self._home, _external_broker(broker)
+        home, external = self._home, _external_broker(broker, credentials.read_tls(ca, cert, key))
+        if listen not in (None, "none"):
+            listening.parse(listen or "")
         new_settings = toml_file.read_bytes(Path(config)) if config else None
         if new_settings is not None:
             toml_file.parse(new_settings, Path(config or ""), settings.Settings)
@@ -72,7 +80,7 @@ class LocalCluster:
             settings.load(home)
         home.create()
         with self._lock():
-            asked = {
+            asked: dict[str, object] = {
                 "broker": "external" if external else broker,
                 "nodes": nodes,
                 "cpus": cpus,
@@ -80,9 +88,10 @@ class LocalCluster:
                 "gpus": gpus,
                 "resource": resource,
             }
-            layout = self._plan(
-                {k: v for k, v in asked.items() if v is not None}, external, new_settings
-            )
+            asked = {name: value for name, value in asked.items() if value is not None}
+            if listen is not None:
+                asked["listen"] = None if listen == "none" else listen
+            layout = self._plan(asked, external, new_settings)
             if new_settings is not None:
                 write_private(home.settings, new_settings)
             was_down, self.started = not self._processes(), []
@@ -128,11 +137,18 @@ class LocalCluster:
         self, asked: dict[str, object], external: Endpoint | None, config: bytes | None
     ) -> Layout:
         home, old = self._home, read_layout(self._home)
-        default = {"broker": "rabbitmq" if rabbitmq.find_server() else "embedded"}
+        is_rabbit = rabbitmq.find_server() or asked.get("listen")
+        default = {"broker": "rabbitmq" if is_rabbit else "embedded"}
+        if (site := store.load(home)) and site.kind != "private":
+            if "broker" in asked:
+                raise Refused(f"`hopq init` has given {home.path} its broker; leave out --broker")
+            default = {"broker": "external"}
         try:
             layout = Layout.model_validate((dict(old) if old else default) | asked)
         except ValidationError as error:
             raise invalid(error) from None
+        if layout.listen and layout.broker != "rabbitmq":
+            raise InvalidInput("it needs --broker rabbitmq; `--listen none` turns it off", "listen")
         if old and self._processes():
             changed = [
                 name
@@ -160,14 +176,14 @@ class LocalCluster:
         home = self._home
         if layout.broker == "external":
             endpoint = external or credentials.read(home.credentials("client"))
-            _check_reachable(endpoint)
+            if not external and endpoint.scheduler:
+                return  # `init` has written a file for each part, and the scheduler checks its own
+            founding.check_reachable(endpoint)
             endpoints = dict.fromkeys(_ROLES, endpoint)
         elif owner(home.broker):
             return
         elif layout.broker == "rabbitmq":
-            users = dict(zip(_ROLES, ["hopq-scheduler", "hopq-node", system_user()], strict=True))
-            self._rabbit.start(users.values())
-            endpoints = {role: self._rabbit.endpoint(user) for role, user in users.items()}
+            endpoints = founding.start_private(home, system_user(), layout.listen)
             self.started.append("broker")
             old = home.credentials("client")
             if old.exists() and credentials.read(old) != endpoints["client"]:
@@ -249,24 +265,21 @@ class LocalCluster:
         )
 
 
-def _external_broker(broker: str | None) -> Endpoint | None:
+def _external_broker(broker: str | None, tls: Tls) -> Endpoint | None:
     if broker is None or broker in ("embedded", "rabbitmq"):
+        if tls != Tls():
+            raise InvalidInput("certificates need --broker with a URL that starts with amqps://")
         return None
     if not broker.startswith("amqp"):
         raise InvalidInput("write embedded, rabbitmq, or a URL that starts with amqp://", "broker")
-    try:
-        return Endpoint.parse(broker)
-    except ValueError as error:
-        raise InvalidInput(str(error), "broker") from None
-
-
-def _check_reachable(endpoint: Endpoint) -> None:
-    try:
-        open_link(endpoint, 7).close()
-    except BrokerAway as error:
-        raise Unreachable("broker", f"the broker at {endpoint} is away: {error}") from None
-    except AccessDenied as error:
-        raise Forbidden(f"the broker at {endpoint}: {error}") from None
+    endpoint = credentials.read_broker(broker, tls)
+    if not (endpoint.user and (endpoint.password or tls.certificate)):
+        raise InvalidInput(
+            "name an account, as in amqp://USER@HOST/VHOST, with its password in "
+            "HOPQ_BROKER_PASSWORD or after USER:",
+            "broker",
+        )
+    return endpoint
 
 
 def _run_anywhere(work: Callable[[], Coroutine[Any, Any, None]]) -> None:

@@ -1,20 +1,20 @@
 """A private RabbitMQ, run from the installed package: on loopback, with its own accounts."""
 
-import base64
 import contextlib
-import hashlib
 import json
 import os
 import secrets
 import shutil
 import socket
+import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from broker.endpoint import Endpoint, open_link
+from broker.rabbitmq.permissions import Definitions
 from broker.transport import AccessDenied, BrokerAway
-from hopq.errors import Refused
+from hopq.errors import Refused, Unreachable
 from hopq.home import write_private
 from hopq.local import processes
 from hopq.local.claim import note_owner, owner
@@ -25,8 +25,7 @@ HOW_TO_INSTALL = (
 )
 
 _HOST = "127.0.0.1"
-_VIRTUAL_HOST = "hopq"
-_NODE = "hopq@localhost"
+_CONTROL_TIMEOUT = 40.0
 _START_TIMEOUT = 120.0
 
 
@@ -46,23 +45,20 @@ def find_server() -> Path | None:
 
 
 class PrivateRabbit:
-    """Everything that it writes lies in `folder`. Its accounts outlive a wipe of `folder/data`."""
+    """Everything that it writes lies in `folder`. It loads its accounts at every start."""
+
+    node = "hopq@localhost"
+    plugins: Sequence[str] = ()
 
     def __init__(self, folder: Path, log: Path) -> None:
         self._folder = folder
         self._log = log
         self._epmd = folder / "epmd"
-        self._secrets = folder / "rabbitmq.json"
+        self._ports = folder / "rabbitmq.json"
 
-    def endpoint(self, user: str) -> Endpoint:
-        state = json.loads(self._secrets.read_bytes())
-        password = state["passwords"][user]
-        return Endpoint("rabbitmq", _VIRTUAL_HOST, _HOST, state["port"], user, password)
-
-    def start(self, users: Iterable[str]) -> None:
-        """Returns when it takes logins. Its port and passwords stay the same across runs."""
-        server = find_server()
-        if server is None:
+    def prepare(self, virtual_host: str, port: int = 0) -> Endpoint:
+        """Clears away its last run, and says where it will listen: where it did, if it can."""
+        if find_server() is None:
             raise Refused(HOW_TO_INSTALL)
         self.stop()  # the port mapper outlives a server that was killed
         if (self._folder / "pid").exists():
@@ -70,12 +66,19 @@ class PrivateRabbit:
             # leader again, and nothing in its queues is needed: the journal is the truth.
             shutil.rmtree(self._folder / "data", ignore_errors=True)
         self._epmd.mkdir(0o700, parents=True, exist_ok=True)
-        state = json.loads(self._secrets.read_bytes()) if self._secrets.exists() else {}
-        passwords = {user: secrets.token_urlsafe(24) for user in users} | state.get("passwords", {})
-        port, epmd_port, cluster_port = _free_ports(state.get("port", 0), 0, 0)
-        state = {"port": port, "epmd_port": epmd_port, "passwords": passwords}
-        write_private(self._secrets, json.dumps(state).encode())
-        self._configure(port, passwords)
+        state = json.loads(self._ports.read_bytes()) if self._ports.exists() else {}
+        ports = free_ports(port or state.get("port", 0), 0, 0)
+        state = dict(zip(("port", "epmd_port", "cluster_port"), ports, strict=True))
+        write_private(self._ports, json.dumps(state).encode())
+        return Endpoint("rabbitmq", virtual_host, _HOST, state["port"])
+
+    def start(self, definitions: Definitions, login: Endpoint, config: str = "") -> None:
+        """After `prepare`. Returns when `login` is taken."""
+        server, state = find_server(), json.loads(self._ports.read_bytes())
+        assert server is not None
+        epmd_port, cluster_port = state["epmd_port"], state["cluster_port"]
+        self._define(definitions)
+        self._configure(f"listeners.tcp.1 = {_HOST}:{state['port']}\n{config}")
         env = self._environment(server, epmd_port) | {"RABBITMQ_DIST_PORT": str(cluster_port)}
         epmd = shutil.which("epmd", path=env["PATH"])
         if epmd is None:
@@ -91,7 +94,7 @@ class PrivateRabbit:
             note_owner(self._epmd, mapper.child.pid)
             started = processes.start("RabbitMQ", [server], self._log, env, self._folder)
             note_owner(self._folder, started.child.pid)
-            self._wait_until_ready(started, self.endpoint(next(iter(passwords))))
+            self._wait_until_ready(started, login)
         except BaseException:
             self.stop()
             raise
@@ -104,38 +107,58 @@ class PrivateRabbit:
         """`rabbitmqctl`, and the environment in which it reaches this server."""
         server = find_server()
         assert server is not None
-        epmd_port = json.loads(self._secrets.read_bytes())["epmd_port"]
+        epmd_port = json.loads(self._ports.read_bytes())["epmd_port"]
         return server.with_name("rabbitmqctl"), self._environment(server, epmd_port)
 
-    def _configure(self, port: int, passwords: dict[str, str]) -> None:
+    def load(self, definitions: Definitions) -> None:
+        """Now if it is running, and at its next start anyway."""
+        if owner(self._folder):
+            self._control("import_definitions", str(self._define(definitions)))
+
+    def delete_user(self, login: str, remaining: Definitions) -> bool:
+        """Closes its connections too. Returns False if the server is not running."""
+        if not owner(self._folder):
+            return False
+        self._define(remaining)
+        self._control("delete_user", "--", login, harmless="does not exist")
+        return True
+
+    def _control(self, *words: str, harmless: str | None = None) -> None:
+        if find_server() is None:
+            raise Refused(HOW_TO_INSTALL)
+        program, env = self.control_command()
+        try:
+            done = subprocess.run(
+                [program, *words],
+                env=env,
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_CONTROL_TIMEOUT,
+            )
+        except subprocess.TimeoutExpired:
+            raise Unreachable("broker", f"the broker does not answer; see {self._log}") from None
+        said = " ".join(done.stderr.decode(errors="replace").split())
+        if done.returncode and not (harmless and harmless in said):
+            raise Refused(f"`rabbitmqctl {words[0]}` failed: {said[:200]}")
+
+    def _define(self, definitions: Definitions) -> Path:
         # With definitions to load, RabbitMQ makes no `guest`.
-        everything = dict.fromkeys(("configure", "write", "read"), ".*")
-        definitions = {
-            "vhosts": [{"name": _VIRTUAL_HOST}],
-            "users": [
-                {
-                    "name": user,
-                    "password_hash": _hash(password),
-                    "hashing_algorithm": "rabbit_password_hashing_sha256",
-                    "tags": "",
-                }
-                for user, password in passwords.items()
-            ],
-            "permissions": [
-                {"user": user, "vhost": _VIRTUAL_HOST, **everything} for user in passwords
-            ],
-        }
+        path = self._folder / "definitions.json"
+        write_private(path, json.dumps(definitions).encode())
+        return path
+
+    def _configure(self, config: str) -> None:
         files = {
-            "definitions.json": json.dumps(definitions),
             "rabbitmq.conf": (
-                f"listeners.tcp.1 = {_HOST}:{port}\n"
+                f"{config}"
                 f"distribution.listener.interface = {_HOST}\n"
                 "raft.wal_max_size_bytes = 67108864\n"  # it is held in memory as well
                 "load_definitions = definitions.json\n"
                 "log.file = false\nlog.console = true\nlog.console.level = warning\n"
                 "log.console.use_colors = off\n"
             ),
-            "enabled_plugins": "[].\n",
+            "enabled_plugins": f"[{','.join(self.plugins)}].\n",
             "rabbitmq-env.conf": "",
             "advanced.config": "[].\n",
         }
@@ -165,7 +188,7 @@ class PrivateRabbit:
             "ERL_EPMD_ADDRESS": _HOST,
             "ERL_EPMD_PORT": str(epmd_port),
             "ERL_AFLAGS": "-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false",
-            "RABBITMQ_NODENAME": _NODE,
+            "RABBITMQ_NODENAME": self.node,
             "RUNNING_UNDER_SYSTEMD": "true",  # the script then execs the server
             **{f"RABBITMQ_{name}": str(self._folder / file) for name, file in paths.items()},
         }
@@ -183,12 +206,7 @@ class PrivateRabbit:
         )
 
 
-def _hash(password: str) -> str:
-    salt = secrets.token_bytes(4)
-    return base64.b64encode(salt + hashlib.sha256(salt + password.encode()).digest()).decode()
-
-
-def _free_ports(*preferred: int) -> list[int]:
+def free_ports(*preferred: int) -> list[int]:
     """Distinct ports, each the preferred one if it is free.
 
     They lie below those that the system gives to outgoing connections, one of which could

@@ -9,6 +9,7 @@ import pytest
 
 from broker import topology
 from broker.endpoint import Endpoint
+from broker.rabbitmq import permissions
 from hopq.local.rabbitmq import HOW_TO_INSTALL, PrivateRabbit, find_server
 from tests.support import processes
 from tests.support.waiting import until
@@ -30,10 +31,7 @@ class Rabbit:
     @contextlib.contextmanager
     def channel(self, user="operator"):
         """A plain AMQP channel, with nothing of hopq's in it."""
-        at = self.endpoints[user]
-        with amqp.Connection(
-            f"{at.host}:{at.port}", at.user, at.password, virtual_host=at.path, confirm_publish=True
-        ) as connection:
+        with plain_connection(self.endpoints[user]) as connection:
             yield connection.channel()
 
     def clear(self):
@@ -49,6 +47,36 @@ class Rabbit:
             return [until(lambda: channel.basic_get(name, no_ack=True)) for _ in range(count)]
 
 
+def plain_connection(at):
+    return amqp.Connection(
+        f"{at.host}:{at.port}", at.user, at.password, virtual_host=at.path, confirm_publish=True
+    )
+
+
+def full_accounts(place):
+    """USERS, who may do anything, and the definitions that make them."""
+    endpoints = {user: replace(place, user=user, password=secrets.token_hex(12)) for user in USERS}
+    everything = dict.fromkeys(("configure", "write", "read"), ".*")
+    return endpoints, permissions.definitions(place.path, ()) | {
+        "users": [
+            {
+                "name": user,
+                "password_hash": permissions.hash_password(at.password),
+                "hashing_algorithm": "rabbit_password_hashing_sha256",
+                "tags": "administrator" if user == USERS[0] else "",
+            }
+            for user, at in endpoints.items()
+        ],
+        "permissions": [{"user": user, "vhost": place.path, **everything} for user in USERS],
+    }
+
+
+def start_with_full_accounts(private, config=""):
+    endpoints, definitions = full_accounts(private.prepare("hopq"))
+    private.start(definitions, endpoints[USERS[0]], config)
+    return endpoints
+
+
 @contextlib.contextmanager
 def real_rabbit(folder):
     if _docker_answers():
@@ -58,10 +86,10 @@ def real_rabbit(folder):
         pytest.fail(HOW_TO_INSTALL, pytrace=False)
     before = processes.alive_beneath()
     private = PrivateRabbit(folder, folder / "broker.log")
-    private.start(USERS)
+    endpoints = start_with_full_accounts(private)
     try:
         own = processes.alive_beneath(spared=before)
-        yield Rabbit({user: private.endpoint(user) for user in USERS}, own)
+        yield Rabbit(endpoints, own)
     finally:
         private.stop()
 

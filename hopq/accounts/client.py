@@ -1,0 +1,230 @@
+"""The public way to set up a cluster of many hosts, and to manage its users and nodes."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pydantic import ValidationError
+
+from broker.endpoint import Endpoint, Tls
+from broker.protocol import accounts as wire
+from broker.protocol import requests as rq
+from broker.protocol.accounts import AccountInfo
+from broker.protocol.base import first_problem
+from broker.protocol.views import Outcome
+from broker.rabbitmq import permissions
+from hopq import credentials as credentials_file
+from hopq.client import Client
+from hopq.connection import Connection, new_id
+from hopq.credentials import FileName
+from hopq.errors import InvalidInput, NotFound, Refused, Unreachable
+from hopq.home import Home, write_private
+
+__all__ = ["AccountInfo", "Accounts", "Issued"]
+
+R = TypeVar("R", bound=rq.Reply)
+
+_TIMEOUT = 5.0
+_BROKERS_TIME = 90.0  # once the scheduler has answered a ping
+_FAREWELL = 1.0
+
+
+class Issued(AccountInfo):
+    file: str
+    note: str | None  # what is left for someone to do
+
+
+class Accounts:
+    """Finds the cluster as `Client` does, and needs an administrator's credentials.
+
+    In the HOPQ_HOME in which the cluster was set up, it works while the scheduler is down.
+    """
+
+    def __init__(
+        self, credentials: FileName | None = None, *, home: FileName | None = None
+    ) -> None:
+        self._home = Home.find(home)
+        own = self._home.credentials("client")
+        if home and not credentials and own.exists():
+            credentials = own
+        self._path = credentials_file.locate(self._home, "client", credentials)
+        self._endpoint = credentials_file.read(self._path)
+        self._is_here = self._path == own and self._home.accounts.exists()
+        self.note: str | None = None  # what `init` has left for someone to do
+
+    @classmethod
+    def init(
+        cls,
+        broker: str | Sequence[str],
+        *,
+        home: FileName | None = None,
+        password: str | None = None,
+        admin: str | None = None,
+        management: str | Sequence[str] = (),
+        definitions: FileName | None = None,
+        ca: FileName | None = None,
+        cert: FileName | None = None,
+        key: FileName | None = None,
+        config: FileName | None = None,
+    ) -> Self:
+        """Sets up a cluster on a RabbitMQ that exists, as the administrator whom `broker` names.
+
+        With `definitions`, it writes that file for the broker's operator instead.
+        """
+        from hopq.accounts import founding
+        from hopq.daemons import system_user
+
+        url = broker if isinstance(broker, str) else ",".join(broker)
+        tls = credentials_file.read_tls(ca, cert, key)
+        endpoint = credentials_file.read_broker(url, tls, password, founding.VIRTUAL_HOST)
+        if definitions and management:
+            raise InvalidInput("it cannot go with --management", "definitions")
+        try:
+            founder = wire.check_user_name(admin or system_user())
+        except ValueError as error:
+            raise InvalidInput(str(error), "admin") from None
+        found = Home.find(home)
+        note = founding.init(
+            found,
+            endpoint,
+            founder,
+            [management] if isinstance(management, str) else management,
+            Path(definitions) if definitions else None,
+            Path(config) if config else None,
+        )
+        accounts = cls(home=found.path)
+        accounts.note = note
+        return accounts
+
+    def add_user(
+        self,
+        name: str,
+        out: FileName,
+        *,
+        admin: bool = False,
+        replace: bool = False,
+        cert: FileName | None = None,
+        key: FileName | None = None,
+    ) -> Issued:
+        """`name` is that of the user's system account. `replace` revokes an earlier file."""
+        tls = credentials_file.read_tls(None, cert, key)
+        return self._add("user", name, Path(out), tls, admin=admin, replace=replace)
+
+    def add_node(
+        self,
+        name: str,
+        out: FileName,
+        *,
+        replace: bool = False,
+        cert: FileName | None = None,
+        key: FileName | None = None,
+    ) -> Issued:
+        tls = credentials_file.read_tls(None, cert, key)
+        return self._add("node", name, Path(out), tls, admin=False, replace=replace)
+
+    def users(self) -> list[AccountInfo]:
+        return list(self._ask(wire.ListAccounts, wire.AccountList, role="user").accounts)
+
+    def nodes(self) -> list[AccountInfo]:
+        """Those that have an account, whether or not they have joined."""
+        return list(self._ask(wire.ListAccounts, wire.AccountList, role="node").accounts)
+
+    def remove_user(self, name: str) -> Outcome:
+        """Revokes the account, and closes its connections. The user's jobs go on."""
+        reply = self._ask(wire.RemoveAccount, wire.AccountRemoved, role="user", name=name)
+        return Outcome(id=name, changed=True, note=reply.note)
+
+    def remove_node(self, name: str) -> Outcome:
+        """As `Client.remove_node`, and then revokes the node's account if it has one."""
+        outcome, failure = Outcome(id=name, changed=True), None
+        try:
+            with Client(self._path, home=self._home.path) as client:
+                was_up = any(each.name == name and each.state == "up" for each in client.nodes())
+                outcome = client.remove_node(name)
+        except (NotFound, Unreachable) as error:
+            if not self._endpoint.scheduler or not (self._is_here or isinstance(error, NotFound)):
+                raise
+            was_up, failure = False, error
+        if not self._endpoint.scheduler or name not in [each.name for each in self.nodes()]:
+            if failure:
+                raise failure
+            return outcome
+        if was_up:  # or its worker would not hear that it is to kill its tasks
+            time.sleep(_FAREWELL)
+        reply = self._ask(wire.RemoveAccount, wire.AccountRemoved, role="node", name=name)
+        if isinstance(failure, Unreachable):
+            raise Unreachable(
+                failure.part,
+                f"the account of {name} is revoked, but the {failure.part} is away; "
+                "remove the node again when it is back",
+            )
+        return outcome.model_copy(update={"note": reply.note})
+
+    def _add(self, role: wire.Role, name: str, out: Path, tls: Tls, **how: bool) -> Issued:
+        password = permissions.new_password()
+        fields = {"role": role, "name": name, "password_hash": permissions.hash_password(password)}
+        _build(wire.AddAccount, fields)
+        credentials_file.with_tls(self._endpoint, tls)
+        self._check_writable(out, role, name)
+        added = self._ask(wire.AddAccount, wire.AccountAdded, **fields, **how)
+        place = Endpoint.parse(added.url, partial=True)
+        endpoint = replace(
+            place,
+            user=added.account.account,
+            password=password,
+            tls=place.tls and replace(tls, ca=added.ca),
+            scheduler=added.scheduler,
+            name=name if role == "user" else "",
+            node=name if role == "node" else "",
+        )
+        try:
+            credentials_file.write(out, endpoint)
+        except OSError as error:
+            raise Refused(
+                f"cannot write {out}: {error.strerror}; add the {role} again with --replace"
+            ) from None
+        return Issued(**dict(added.account), file=str(out), note=added.note)
+
+    def _check_writable(self, out: Path, role: wire.Role, name: str) -> None:
+        """Before the account is made, since its password will be nowhere else."""
+        if os.path.lexists(out) and not (out.is_file() and out.stat().st_size == 0):
+            holder = None
+            with contextlib.suppress(InvalidInput):
+                old = credentials_file.read(out) if out.is_file() else None
+                holder = old and (old.name if role == "user" else old.node)
+            if holder != name or out.absolute() == self._home.credentials("client"):
+                raise InvalidInput(f"{out} holds something else; name a new file", "out")
+        trial = out.with_name(f".{new_id()}")
+        try:
+            write_private(trial, b"")
+            trial.unlink()
+        except OSError as error:
+            raise InvalidInput(f"cannot write {out}: {error.strerror}", "out") from None
+
+    def _ask(self, kind: type[wire.AccountRequest], expected: type[R], **fields: object) -> R:
+        request = _build(kind, fields)
+        if self._endpoint.kind == "embedded" or (self._is_local() and not self._endpoint.scheduler):
+            raise Refused(wire.NO_ACCOUNTS)
+        if self._is_here:
+            from hopq.accounts.registry import Registry
+
+            reply = Registry(self._home).carry_out(request)
+            assert isinstance(reply, expected)
+            return reply
+        with contextlib.closing(Connection(self._endpoint, _TIMEOUT, "")) as connection:
+            connection.whoami()
+            return connection.ask(kind, expected, _BROKERS_TIME, **fields)
+
+    def _is_local(self) -> bool:
+        return self._path == self._home.credentials("client") and self._home.layout.exists()
+
+
+def _build(kind: type[wire.AccountRequest], fields: Mapping[str, object]) -> wire.AccountRequest:
+    try:
+        return kind.model_validate({"id": new_id(), **fields})
+    except ValidationError as error:
+        raise InvalidInput(first_problem(error)[1]) from None

@@ -1,0 +1,184 @@
+"""Gives a cluster its first accounts: on its private RabbitMQ, or on one that exists already."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from broker.endpoint import Endpoint, Tls, open_link
+from broker.protocol.accounts import DAEMONS_PREFIX, Account
+from broker.rabbitmq import management, permissions
+from broker.transport import AccessDenied, BrokerAway
+from hopq import credentials, settings, toml_file
+from hopq.accounts import store
+from hopq.accounts.brokers import Broker, Managed, Private, broker_of, choose_login
+from hopq.accounts.store import Manager, Site
+from hopq.errors import Forbidden, InvalidInput, Refused, Unreachable
+from hopq.home import Home, Role, write_private
+from hopq.local import listening
+from hopq.local.claim import owner
+from hopq.local.layout import read_layout
+from hopq.local.rabbitmq import PrivateRabbit
+
+VIRTUAL_HOST = "hopq"
+
+_FIRST_SETTINGS = b"""# The cluster's settings. Every key is optional; docs/settings.md lists them.
+
+[liveness]
+# lease = "30s"
+
+[node]
+# allow_root = false
+"""
+
+
+def start_private(home: Home, founder: str, listen: str | None) -> dict[Role, Endpoint]:
+    """Starts the private RabbitMQ with every account, and returns those of the home's own."""
+    rabbit = PrivateRabbit(home.broker, home.log("broker"))
+    with store.lock(home):
+        old = store.load(home)
+        local = rabbit.prepare(VIRTUAL_HOST, old.port if old else 0)
+        public, config = listening.serve(home, listen, local) if listen else (local, "")
+        site = Site(
+            kind="private",
+            url=public.url(),
+            tls=public.tls or Tls(),
+            port=local.port,
+            accounts=old.accounts if old else (),
+        )
+        site, own = _with_own_accounts(home, site, Private(rabbit), local, founder)
+        store.save(home, site)
+        rabbit.start(site.definitions(), own["client"], config)
+    return own
+
+
+def init(
+    home: Home,
+    broker: Endpoint,
+    founder: str,
+    management_urls: Sequence[str],
+    definitions: Path | None,
+    config: Path | None,
+) -> str | None:
+    """Run again, it keeps the accounts and renews the rest. Returns what is left to do."""
+    new_settings = config and toml_file.read_bytes(config)
+    if config:
+        toml_file.parse(new_settings or b"", config, settings.Settings)
+    public = replace(broker, user="", password="")
+    site = Site(
+        kind="definitions" if definitions else "managed",
+        url=public.url(),
+        tls=broker.tls or Tls(),
+        manager=None if definitions else _manager(broker, management_urls),
+        definitions_file=os.path.abspath(definitions) if definitions else None,
+    )
+    home.create()
+    with store.lock(home):
+        old = _check_home(home, site)
+        site = site.model_copy(update={"accounts": old.accounts if old else ()})
+        backend = broker_of(home, site)
+        if isinstance(backend, Managed) and (ours := backend.ours()) and not old:
+            raise Refused(
+                f"the virtual host {site.virtual_host} has a cluster already, with the account "
+                f"{min(ours)}; name another in the URL, or run this in that cluster's HOPQ_HOME"
+            )
+        if definitions and definitions.exists() and not old:
+            raise InvalidInput(f"{definitions} exists; name a new file", "definitions")
+        site, own = _with_own_accounts(home, site, backend, public, founder)
+        store.save(home, site)  # first, so that running it again mends a failure below
+        for role, endpoint in own.items():
+            credentials.write(home.credentials(role), endpoint)
+        if config or not home.settings.exists():
+            write_private(
+                home.settings, new_settings if config and new_settings else _FIRST_SETTINGS
+            )
+        note = backend.load(site)
+    if not definitions:
+        check_reachable(own["client"], "\nThe accounts are made; run `hopq init` again to mend it.")
+    return note
+
+
+def check_reachable(endpoint: Endpoint, advice: str = "") -> None:
+    try:
+        open_link(endpoint, 7).close()
+    except BrokerAway as error:
+        raise Unreachable("broker", f"the broker at {endpoint} is away: {error}{advice}") from None
+    except AccessDenied as error:
+        raise Forbidden(f"the broker at {endpoint}: {error}{advice}") from None
+
+
+def _manager(broker: Endpoint, urls: Sequence[str]) -> Manager:
+    if not broker.user:
+        raise InvalidInput(
+            "name the broker's administrator, as in amqps://ADMIN@HOST/hopq, "
+            "or give --definitions FILE",
+            "broker",
+        )
+    if not broker.password:
+        raise InvalidInput(
+            f"the password of {broker.user} is missing; give --password-file, "
+            "or set HOPQ_BROKER_PASSWORD"
+        )
+    try:
+        checked = [management.check_url(url) for url in urls] or management.usual_urls(broker)
+    except ValueError as error:
+        raise InvalidInput(str(error), "management") from None
+    return Manager(urls=tuple(checked), user=broker.user, password=broker.password)
+
+
+def _check_home(home: Home, site: Site) -> Site | None:
+    """The site that `site` follows, unless the home is in use for something else."""
+    old, layout = store.load(home), read_layout(home)
+    elsewhere = "set HOPQ_HOME to another folder"
+    if (old and old.kind == "private") or (layout and layout.broker != "external"):
+        raise Refused(f"{home.path} has a cluster with a broker of its own; {elsewhere}")
+    if old and old.virtual_host != site.virtual_host:
+        raise Refused(
+            f"{home.path} has a cluster on the virtual host {old.virtual_host}; {elsewhere}"
+        )
+    if not old and owner(home.journal):
+        raise Refused(f"a scheduler is running in {home.path}; stop it first")
+    if not old and not layout and home.credentials("client").exists():
+        raise Refused(f"{home.credentials('client')} would be overwritten; move it, or {elsewhere}")
+    return old
+
+
+def _with_own_accounts(
+    home: Home, site: Site, broker: Broker, place: Endpoint, founder: str
+) -> tuple[Site, dict[Role, Endpoint]]:
+    """The scheduler's, that of this machine's workers, and the founder's. Passwords are kept."""
+    wishes: dict[Role, tuple[Literal["scheduler", "node", "user"], str, str]] = {
+        "scheduler": ("scheduler", "", f"{DAEMONS_PREFIX}scheduler"),
+        "node": ("node", "", f"{DAEMONS_PREFIX}node"),
+        "client": ("user", founder, founder),
+    }
+    private, own = site.kind == "private", {}
+    for file, (role, name, wanted) in wishes.items():
+        old = next((each for each in site.accounts if each.own and each.role == role), None)
+        login = old.login if old else choose_login(site, broker, wanted)
+        password = _password_in(home.credentials(file), login, place) or permissions.new_password()
+        account = Account(
+            login=login,
+            role=role,
+            name=old.name if old else name,
+            password_hash=permissions.hash_password(password),
+            admin=role == "user",
+            own=True,
+            declares=private,
+        )
+        site = site.with_account(account)
+        alias = "" if private and account.name == login else account.name
+        own[file] = replace(
+            place, user=login, password=password, scheduler=site.scheduler, name=alias
+        )
+    return site, own
+
+
+def _password_in(path: Path, login: str, place: Endpoint) -> str | None:
+    with contextlib.suppress(InvalidInput):
+        known = credentials.read(path)
+        if (known.user, known.path) == (login, place.path):
+            return known.password
+    return None

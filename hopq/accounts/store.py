@@ -1,0 +1,80 @@
+"""accounts.json: the truth about a cluster's accounts, from which a broker's can be made again."""
+
+import contextlib
+from typing import Literal, Self
+
+from pydantic import Field, ValidationError
+
+from broker.endpoint import Endpoint, Tls
+from broker.protocol.accounts import Account
+from broker.protocol.base import Model
+from broker.rabbitmq import permissions
+from hopq.errors import Refused
+from hopq.home import Home, write_private
+from hopq.local.claim import locked
+
+FORMAT = 1
+
+
+class Manager(Model):
+    """The broker's administrator, as whom hopq uses the management API."""
+
+    urls: tuple[str, ...]
+    user: str
+    password: str = Field(repr=False)
+
+
+class Site(Model):
+    format: int = FORMAT
+    kind: Literal["private", "managed", "definitions"]
+    url: str  # for the files that are handed out; it names no account
+    tls: Tls = Tls()
+    port: int = 0  # the private broker's, on loopback
+    manager: Manager | None = None
+    definitions_file: str | None = None
+    accounts: tuple[Account, ...] = ()
+
+    @property
+    def virtual_host(self) -> str:
+        return Endpoint.parse(self.url, partial=True).path
+
+    @property
+    def scheduler(self) -> str:
+        return next(each.login for each in self.accounts if each.role == "scheduler")
+
+    def definitions(self) -> permissions.Definitions:
+        return permissions.definitions(self.virtual_host, self.accounts)
+
+    def with_account(self, account: Account) -> Self:
+        others = self.without(account).accounts
+        return self.model_copy(update={"accounts": (*others, account)})
+
+    def without(self, account: Account) -> Self:
+        others = tuple(each for each in self.accounts if each.login != account.login)
+        return self.model_copy(update={"accounts": others})
+
+
+def load(home: Home) -> Site | None:
+    try:
+        site = Site.model_validate_json(home.accounts.read_bytes())
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Refused(f"cannot read {home.accounts}: {error.strerror}") from None
+    except ValidationError:
+        raise Refused(f"{home.accounts} is damaged; put back a copy of it") from None
+    if site.format > FORMAT:
+        raise Refused(f"{home.accounts} is from a newer hopq; upgrade hopq")
+    return site
+
+
+def save(home: Home, site: Site) -> None:
+    try:
+        write_private(home.accounts, site.model_dump_json(indent=1).encode())
+    except OSError as error:
+        raise Refused(f"cannot write {home.accounts}: {error.strerror}") from None
+
+
+def lock(home: Home) -> contextlib.AbstractContextManager[None]:
+    """Held over every change, from reading the file until the broker has followed it."""
+    return locked(home.path / "accounts.lock", "the accounts are being changed; try again", 45)
