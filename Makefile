@@ -25,6 +25,7 @@ lint: $(VENV)/dev-installed
 benchmark: $(VENV)/installed packages
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/cancel.py
+	$(BIN)/python benchmarks/workflows.py
 
 packages: $(VENV)/installed
 	@sh tests/install-packages.sh $(BIN)/python

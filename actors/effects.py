@@ -11,6 +11,7 @@ from actors.records import (
     EventRecord,
     JobRecord,
     NodeRecord,
+    Notice,
     Placement,
     Status,
     StepRecord,
@@ -102,9 +103,22 @@ class SaveReply:
     at: float
 
 
+@dataclass(frozen=True, slots=True)
+class DropNotice:
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class SavePublished:
+    """Every event up to this number has reached the broker."""
+
+    seq: int
+
+
 Write = (
     ClusterRecord | JobRecord | NodeRecord | AttemptRecord | EventRecord | UsageRecord
     | SaveSpec | SaveStep | SaveDependent | SaveRuns | SavePlacements | SaveReply
+    | Notice | DropNotice | SavePublished
 )  # fmt: skip
 Effect = Tell | Wake | Publish | Respond | RunReboot | Write
 

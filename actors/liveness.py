@@ -28,6 +28,11 @@ class Watch:
         """The connection was made anew, and the broker may have lost heartbeats meanwhile."""
         self._last_probe = None
 
+    @property
+    def unbroken(self) -> float:
+        """For how long every heartbeat is known to have been heard."""
+        return max(self._last_probe - self._window_start, 0) if self._last_probe else 0
+
     def heard(self, node: str, now: float) -> None:
         self._heard[node] = now
         if node in self._outage:

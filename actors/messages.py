@@ -112,6 +112,13 @@ class ParentNews:
 
 
 @dataclass(frozen=True, slots=True)
+class Restored:
+    """The journal is a backup, so what it says of the job may be out of date."""
+
+    note: str
+
+
+@dataclass(frozen=True, slots=True)
 class Grant:
     step: str
     node: str

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import JobId, TaskId
 from broker.protocol.node_messages import LimitAttempts, Offer, Session, StopOrder
+from broker.protocol.specs import Occasion
 from broker.protocol.states import Cause, NodeState, State
 from broker.protocol.views import Hold, Stop
 
@@ -87,6 +88,7 @@ class JobRecord:
     stop: Stop | None = None
     except_causes: tuple[Cause, ...] = ()  # of the requeue in `stop`
     failing: bool = False  # `stop` came from a critical step's failure
+    told: list[Occasion] = field(default_factory=list)  # what its owner knows to be true
     counts: dict[State, int] = field(default_factory=dict)
     parents: dict[JobId, Verdict] = field(default_factory=dict)
     hooks: list[HookRun] = field(default_factory=list)
@@ -181,6 +183,23 @@ class ClusterRecord:
     last_job: int = 0
     first_owner: str | None = None
     shared: bool = False  # more than one user has submitted work
+    # After a restore: the seconds for which nothing is placed, since attempts that the journal
+    # does not know may be running; and where the launch numbers of a node new to it begin.
+    lull: float = 0
+    seq_floor: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something that a job's owner is still to be told."""
+
+    job: JobId
+    name: str
+    owner: str
+    occasion: Occasion
+    state: State
+    lines: list[str]
+    at: float
 
 
 @dataclass(frozen=True, slots=True)

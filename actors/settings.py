@@ -64,6 +64,11 @@ class HistorySettings(Section):
     keep: Period = 30 * _DAY
 
 
+class NotifySettings(Section):
+    command: Command | None = None
+    timeout: Period = 30.0
+
+
 class AccessSettings(Section):
     admins: tuple[Name, ...] | None = None  # None: whoever runs the scheduler
 
@@ -103,6 +108,7 @@ class SchedulerSettings(Section):
     launch: LaunchSettings = Field(default_factory=LaunchSettings)
     scheduling: SchedulingSettings = Field(default_factory=SchedulingSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
+    notify: NotifySettings = Field(default_factory=NotifySettings)
     access: AccessSettings = Field(default_factory=AccessSettings)
     defaults: Defaults = Field(default_factory=Defaults)
 

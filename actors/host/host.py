@@ -8,16 +8,28 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from actors.effects import Effect, Publish, Respond, RunReboot, SaveReply, Tell, Wake, Write
+from actors.effects import (
+    Effect,
+    Publish,
+    Respond,
+    RunReboot,
+    SavePublished,
+    SaveReply,
+    Tell,
+    Wake,
+    Write,
+)
+from actors.host.desk import BUG, Desk
+from actors.host.event_feed import EventFeed
 from actors.host.event_log import log_events
 from actors.host.inbox import Letter, Rejected, open_letter
 from actors.host.launches import Launches
-from actors.host.queries import Queries
 from actors.host.system import ActorSystem, Crash
 from actors.host.vetting import vet
 from actors.journal.interface import Journal, JournalUnusable, NotStored
 from actors.liveness import Watch
 from actors.messages import Asked, Caller, Due, Flush, Now
+from actors.records import EventRecord
 from actors.settings import RebootPlan, SchedulerSettings
 from broker.protocol import addresses, codec
 from broker.protocol.addresses import Address
@@ -25,11 +37,8 @@ from broker.protocol.base import Message
 from broker.protocol.node_messages import Heartbeat, Launch, Probe, Report
 from broker.protocol.requests import (
     Done,
-    GetProgress,
     NodeAction,
-    Ping,
     Pong,
-    ProgressReply,
     Query,
     Refuse,
     Refused,
@@ -93,12 +102,15 @@ class SchedulerHost:
         self.system = ActorSystem(journal, settings, reboot, now)
         self.watch = Watch(settings.liveness)
         self._launches = Launches(journal)
-        self._waiting: list[tuple[Letter, float]] = []
+        self._feed = EventFeed(journal, outlet, self.system.scheduler.record.id)
+        self._desk = Desk(journal, self.system, self._feed, outlet, self._pong)
+        self._published = self._feed.confirmed
         self._next_probe = self._next_purge = self._paused_until = 0.0
         self.dead_letters = 0
 
     def connected(self) -> None:
         self.watch.interrupt()
+        self._feed.interrupt()
         self._next_probe = 0
 
     def process(self, deliveries: Sequence[Delivery], now: Now) -> None:
@@ -131,11 +143,9 @@ class SchedulerHost:
                 self._send_results(letter.node, letter.message)
             elif not isinstance(letter.message, Query):
                 self._answer_repeat(letter)
-            elif isinstance(letter.message, GetProgress):
-                self._waiting.append((letter, now.steady + letter.message.wait))
             else:
-                self._answer_query(letter, now)
-        self._answer_waiting(now, fresh=afterwards)
+                self._desk.take(letter, self._caller(letter), now)
+        self._desk.answer_waiting(now)
         for letter in letters:
             if letter.failure:
                 self._dead_letter(letter.delivery, letter.failure)
@@ -144,6 +154,11 @@ class SchedulerHost:
 
     def tell(self, to: Address, message: object, now: Now) -> None:
         self._run([_Input(to, message)], now)
+
+    def store(self, writes: list[Write], now: Now) -> None:
+        """For what no actor holds. Raises NotStored."""
+        self._journal.commit(writes)
+        self._after_commit(writes, now)
 
     def tick(self, now: Now) -> float:
         """Does what time alone brings about. Returns when to call it next, at the latest."""
@@ -154,7 +169,9 @@ class SchedulerHost:
             self._run([], now)
         if due := self.system.alarms.take(now.steady):
             self._run([_Input(address, Due()) for address in due], now)
-        self._answer_waiting(now)
+        self._desk.answer_waiting(now)
+        with _surviving_bugs("an event"):
+            self._feed.pump(now.steady)
         if now.steady >= self._next_purge:
             keep = self._settings.history.keep
             try:
@@ -165,8 +182,9 @@ class SchedulerHost:
         return self.next_tick()
 
     def next_tick(self) -> float:
-        waits = (until for _, until in self._waiting)
-        return min(self._next_probe, self._next_purge, self.system.alarms.next, *waits)
+        if self._feed.is_behind:
+            return 0
+        return min(self._next_probe, self._next_purge, self.system.alarms.next, self._desk.next_due)
 
     def _open(self, delivery: Delivery, now: Now) -> Letter | None:
         kind, name = addresses.split(delivery.address)
@@ -189,6 +207,7 @@ class SchedulerHost:
     def _silences(self, probe: Probe, now: Now) -> list[_Input]:
         if probe.run != self._identity.run:
             return []
+        self._feed.broker_answered(probe.sent)
         states = {node.record.name: node.record.state for node in self.system.nodes()}
         silences = self.watch.probe_returned(probe.sent, now.steady, states)
         return [_Input(addresses.node(name), silence) for name, silence in silences.items()]
@@ -226,12 +245,24 @@ class SchedulerHost:
             self._publish(publish.to, publish.message)
         for reboot in plan.reboots:
             self._run_reboot(reboot)
-        log_events(plan.writes)
+        self._after_commit(plan.writes, now)
         return None
+
+    def _after_commit(self, writes: list[Write], now: Now) -> None:
+        log_events(writes)
+        for write in writes:
+            if isinstance(write, SavePublished):
+                self._published = write.seq
+        if any(isinstance(write, EventRecord) for write in writes):
+            self._feed.committed()
+            self._desk.events_committed(now)
 
     def _decide(self, inputs: list[_Input], now: Now, place: bool) -> _Plan:
         plan, system = _Plan(), self.system
         steps = []
+        if 0 < (cluster := system.scheduler.record).lull <= self.watch.unbroken:
+            cluster.lull = 0
+            plan.writes.append(cluster)
         for each in inputs:
             steps.append((each.letter, self._deliver(each, now)))
             if isinstance(each.message, Heartbeat):  # its answer must be ahead of new launches
@@ -253,6 +284,8 @@ class SchedulerHost:
                         plan.messages.append(Publish(letter.reply_to, effect.reply))
                 elif not isinstance(effect, Tell | Wake):
                     plan.writes.append(effect)
+        if plan.writes and self._feed.confirmed > self._published:  # never a commit of its own
+            plan.writes.append(SavePublished(self._feed.confirmed))
         return plan
 
     def _deliver(self, each: _Input, now: Now) -> list[Effect]:
@@ -273,7 +306,7 @@ class SchedulerHost:
             self._refuse(letter, "not_stored", f"{failure}. Nothing was recorded; free some space")
         else:
             letter.failure = f"it tripped a bug: {failure.__cause__ or failure!r}"
-            self._refuse(letter, "internal", "it tripped a bug in the scheduler; see its log")
+            self._refuse(letter, "internal", BUG)
 
     def _answer_repeat(self, letter: Letter) -> bool:
         request = letter.message
@@ -288,54 +321,15 @@ class SchedulerHost:
             self._outlet.publish(letter.reply_to, reply)
         return bool(reply)
 
-    def _answer_query(self, letter: Letter, now: Now, *, only_if_done: bool = False) -> bool:
-        query = letter.message
-        assert isinstance(query, Query)
-        if letter.reply_to is None:
-            return True
-        try:
-            if isinstance(query, Ping):
-                pong = Pong(
-                    id=query.id,
-                    cluster=self.system.scheduler.record.id,
-                    pid=self._identity.pid,
-                    user=letter.user,
-                    admin=self._caller(letter).admin,
-                    dead_letters=self.dead_letters,
-                )
-                answer = Publish(letter.reply_to, pong)
-            else:
-                answer = Queries(self._journal, self.system, now).answer(
-                    query, self._caller(letter), letter.reply_to
-                )
-        except Refuse as refusal:
-            answer = Publish(letter.reply_to, refusal.reply(query.id))
-        except JournalUnusable:
-            raise
-        except Exception as error:
-            log.exception("a '%s' query tripped a bug", query.type)
-            letter.failure = f"it tripped a bug: {error!r}"
-            self._refuse(letter, "internal", "it tripped a bug in the scheduler; see its log")
-            return True
-        if (
-            only_if_done
-            and isinstance(answer.message, ProgressReply)
-            and not answer.message.progress.done
-        ):
-            return False
-        self._publish(answer.to, answer.message)
-        return True
-
-    def _answer_waiting(self, now: Now, fresh: Collection[Letter] = ()) -> None:
-        """Replies to a `wait` when its time is up, or as soon as its job has ended."""
-        still = []
-        for letter, until in self._waiting:
-            assert isinstance(letter.message, GetProgress)
-            due, job = now.steady >= until, letter.message.of.job
-            worth_a_look = due or self.system.live_job(job) is None or letter in fresh
-            if not (worth_a_look and self._answer_query(letter, now, only_if_done=not due)):
-                still.append((letter, until))
-        self._waiting = still
+    def _pong(self, request: str, caller: Caller) -> Pong:
+        return Pong(
+            id=request,
+            cluster=self.system.scheduler.record.id,
+            pid=self._identity.pid,
+            user=caller.user,
+            admin=caller.admin,
+            dead_letters=self.dead_letters,
+        )
 
     def _refuse(self, letter: Letter, code: str, reason: str) -> None:
         if isinstance(letter.message, Request) and letter.reply_to:
@@ -370,7 +364,7 @@ def _traceback(failure: Exception) -> Exception | None:
 
 @contextmanager
 def _surviving_bugs(what: str) -> Iterator[None]:
-    """For a message that may be lost, since it is asked for or placed again."""
+    """For a message that may be lost, since it is asked for, placed or sent again."""
     try:
         yield
     except JournalUnusable:

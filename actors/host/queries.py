@@ -1,13 +1,14 @@
 """Answers questions about jobs, nodes, history and output, from what has been committed."""
 
 from actors.effects import Publish
+from actors.host import event_feed
 from actors.host.job_views import JobViews
 from actors.host.stored_tasks import result_of
 from actors.host.system import ActorSystem
 from actors.host.task_views import TaskViews
 from actors.host.vetting import find_job, vet
 from actors.job.selecting import select
-from actors.journal.interface import Journal, StoredEvent
+from actors.journal.interface import Journal
 from actors.messages import Caller, Now
 from actors.node.info import node_info
 from actors.records import AttemptRecord, EventRecord, JobRecord
@@ -22,7 +23,6 @@ from broker.protocol.requests import Refuse
 from broker.protocol.states import NodeState
 from broker.protocol.views import (
     AttemptInfo,
-    Event,
     Stretch,
     when,
 )
@@ -142,7 +142,7 @@ class Queries:
         after = stored[-1].seq if len(stored) == limit and not query.last else None
         for each in stored:
             if subject := _subject_for(each.event, selector):
-                events.append(_event(each, subject))
+                events.append(event_feed.view(each, subject))
                 size += len(subject) + len(each.event.message or "")
                 if size > limits.MESSAGE_BYTES // 8:
                     after = each.seq
@@ -257,18 +257,3 @@ def _subject_for(event: EventRecord, selector: Selector | None) -> str | None:
     if len(wanted) > 1 or members is None:
         return event.subject
     return str(selector) if wanted.at(0) in members else None
-
-
-def _event(stored: StoredEvent, subject: str) -> Event:
-    event = stored.event
-    return Event(
-        seq=stored.seq,
-        at=when(event.at),
-        kind=event.kind,
-        subject=subject,
-        attempt=event.attempt,
-        node=event.node,
-        by=event.by,
-        cause=event.cause,
-        message=event.message,
-    )

@@ -31,14 +31,7 @@ class Reasons:
         if job is None:
             return None, None
         steps = job.steps.values()
-        held = (
-            status.hold
-            for step in (steps if job.count(State.HELD) else ())
-            if step.table.counts[State.HELD]
-            for _, status in step.table.runs(step.everything)
-            if status.state is State.HELD
-        )
-        hold = record.hold or next(held, None)
+        hold = job.first_hold()
         placed = [status for step in steps for status in step.table.placed.values()]
         ready = (step for step in steps if step.may_start and step.table.ready)
         reasons = chain(
@@ -107,6 +100,12 @@ class Reasons:
             return Waiting(
                 reason=Reason.THROTTLE, detail=f"the array may run only {at_once} at once"
             )
+        if lull := self._system.scheduler.record.lull:
+            detail = (
+                f"the journal was restored, so nothing starts for {format_duration(lull)}: "
+                "until then, tasks that it does not know of may still run"
+            )
+            return Waiting(reason=Reason.NODES_UNAVAILABLE, detail=detail)
         if step not in self._lines:
             actor = self._system.live_job(job.record.id)
             assert actor is not None

@@ -102,7 +102,8 @@ class ActorSystem:
         for address in [each for each, until in self._benched.items() if until < now.steady]:
             del self._benched[address]
             self.deliver(address, Announce(), now)
-        return self.deliver(addresses.SCHEDULER, Place(), now) if self.scheduler.needs_pass else []
+        due = self.scheduler.needs_pass and not self.scheduler.record.lull
+        return self.deliver(addresses.SCHEDULER, Place(), now) if due else []
 
     def flush(self, now: Now) -> list[Effect]:
         return [e for address in list(self._touched) for e in self.deliver(address, Flush(), now)]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from actors.effects import Effect, SaveDependent, SaveRuns, SaveSpec, SaveStep, Tell, Wake
-from actors.job import news, outcomes, stragglers
+from actors.job import news, notices, outcomes, stragglers
 from actors.job.chronicle import Fact
 from actors.job.controls import Selection
 from actors.job.requests import Handling
@@ -12,6 +12,7 @@ from actors.job.state import Job
 from actors.job.step import Step
 from actors.market import Demand
 from actors.messages import (
+    SYSTEM,
     Act,
     Acted,
     Announce,
@@ -27,6 +28,7 @@ from actors.messages import (
     ParentNews,
     Reclaim,
     Reclaimed,
+    Restored,
     SetTimeLimit,
     Withdraw,
 )
@@ -104,6 +106,9 @@ class JobActor:
                 self._evict(job, message, now)
             case Due():
                 self._wake(job, now)
+            case Restored(note):
+                at = when(now.wall)
+                job.hold(Hold(kind=HoldKind.SYSTEM, by=SYSTEM, at=at, message=note))
             case Follow():
                 self._add_follower(job, message)
             case ParentNews(parent, said, finished):
@@ -136,9 +141,7 @@ class JobActor:
         for join, parent in spec.joins():
             job.out.append(Tell(addresses.job(parent), Follow(self._id, join is Join.EACH)))
         if spec.hold:
-            record.hold = Hold(kind=HoldKind.USER, by=owner, at=when(now.wall))
-            for selection in job.whole():
-                selection.hold(record.hold)
+            job.hold(Hold(kind=HoldKind.USER, by=owner, at=when(now.wall)))
         return job
 
     def _grant(self, job: Job, grant: Grant) -> None:
@@ -221,7 +224,7 @@ class JobActor:
         if not self._dirty:
             return []
         job.settle()
-        effects: list[Effect] = [job.record]
+        effects: list[Effect] = [job.record, *notices.due(job, now)]
         for step in self._unsaved:
             effects.append(SaveStep(self._id, step.spec.name, step.record))
             if changes := step.table.take_changes():

@@ -18,7 +18,7 @@ from broker.protocol.ids import SETUP_STEP, JobId, task_id
 from broker.protocol.node_messages import CancelJob
 from broker.protocol.specs import JobSpec, StepSpec
 from broker.protocol.states import JOB_MOVES, Change, State, StopKind, move
-from broker.protocol.views import Stop, when
+from broker.protocol.views import Hold, Stop, when
 
 
 class StoredJob(NamedTuple):
@@ -75,6 +75,24 @@ class Job:
 
     def whole(self) -> list[Selection]:
         return [Selection(step, [step.everything]) for step in self.steps.values()]
+
+    def hold(self, hold: Hold) -> None:
+        """Holds all of it, but for what already has a hold."""
+        self.record.hold = self.record.hold or hold
+        selections = self.whole()
+        for selection in selections:
+            selection.hold(hold)
+        self.halt(selections)
+
+    def first_hold(self) -> Hold | None:
+        held = (
+            status.hold
+            for step in (self.steps.values() if self.count(State.HELD) else ())
+            if step.table.counts[State.HELD]
+            for _, status in step.table.runs(step.everything)
+            if status.state is State.HELD
+        )
+        return self.record.hold or next(held, None)
 
     def assign(
         self,

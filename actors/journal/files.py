@@ -6,9 +6,10 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
-from actors.journal import schema
+from actors.journal import backups, schema
 from actors.journal.interface import JournalUnusable, NotStored
 from actors.journal.sqlite import SqliteJournal, damaged
 from actors.records import ClusterRecord
@@ -16,6 +17,7 @@ from actors.records import ClusterRecord
 DATABASE = "journal.sqlite"
 # The highest job id that was acknowledged. It shows when the database has been lost or cut back.
 _WITNESS = "last-job"
+_STAGED = "journal.restoring"
 _CHECK_SECONDS = 0.25
 
 
@@ -35,10 +37,12 @@ def open_journal(folder: Path) -> Iterator[SqliteJournal]:
                 _create(path)
             db = sqlite3.connect(path, isolation_level=None)
             stack.callback(db.close)
-            _check_version(db, path)
+            version = _check_version(db, path)
             _check_pages(db, path, time.monotonic() + _CHECK_SECONDS)
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("PRAGMA synchronous = FULL")
+            if version < len(schema.MIGRATIONS):
+                backups.copy(db, folder / f"journal.format-{version}.sqlite")
             schema.migrate(db)
             marker = os.open(witness, os.O_RDWR | os.O_CREAT, 0o600)
             stack.callback(os.close, marker)
@@ -72,6 +76,49 @@ def verify(folder: Path) -> None:
             raise damaged(str(path), str(error)) from error
 
 
+def back_up(folder: Path, target: Path) -> None:
+    """Needs no lock. A journal that is damaged never replaces a good copy."""
+    with _whole(folder / DATABASE) as db:
+        backups.copy(db, target)
+
+
+def last_job_seen(folder: Path) -> int:
+    with contextlib.suppress(OSError, ValueError):
+        return int((folder / _WITNESS).read_bytes())
+    return 0
+
+
+@contextlib.contextmanager
+def staged(backup: Path, folder: Path) -> Iterator[SqliteJournal]:
+    """A copy of `backup` in the present format, beside the journal, which it leaves as it is."""
+    with _whole(backup) as db:
+        backups.copy(db, folder / _STAGED)
+    with contextlib.closing(sqlite3.connect(folder / _STAGED, isolation_level=None)) as db:
+        schema.migrate(db)
+        yield SqliteJournal(db, str(backup))
+
+
+def put_staged_in_place(folder: Path, stamp: str) -> Path | None:
+    """Returns where the journal that was there has gone. Its log must never meet the new one."""
+    path = folder / DATABASE
+    names = (folder / f"journal.replaced-{stamp}{f'-{n}' * bool(n)}.sqlite" for n in count())
+    aside, existed = next(name for name in names if not name.exists()), path.exists()
+    for suffix in ("", "-wal", "-shm"):
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(f"{path}{suffix}", f"{aside}{suffix}")
+    backups.move_into_place(folder / _STAGED, path)
+    return aside if existed else None
+
+
+@contextlib.contextmanager
+def _whole(path: Path) -> Iterator[sqlite3.Connection]:
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    with contextlib.closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db:
+        _check_version(db, path)
+        _check_pages(db, path, None)
+        yield db
+
+
 def _fill(db: sqlite3.Connection, name: str, cluster: str) -> SqliteJournal:
     schema.migrate(db)
     journal = SqliteJournal(db, name)
@@ -85,15 +132,10 @@ def _create(path: Path) -> None:
     draft.unlink(missing_ok=True)
     draft.touch(0o600)
     _fill(sqlite3.connect(draft, isolation_level=None), str(path), secrets.token_hex(8)).close()
-    draft.rename(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    backups.move_into_place(draft, path)
 
 
-def _check_version(db: sqlite3.Connection, path: Path) -> None:
+def _check_version(db: sqlite3.Connection, path: Path) -> int:
     if path.stat().st_size == 0:
         raise damaged(str(path), "the file is empty")
     (application,) = db.execute("PRAGMA application_id").fetchone()
@@ -105,6 +147,7 @@ def _check_version(db: sqlite3.Connection, path: Path) -> None:
             f"the journal {path} is from a newer hopq: it has format {version}, and this one "
             f"reads up to {len(schema.MIGRATIONS)}. Upgrade hopq"
         )
+    return int(version)
 
 
 def _check_pages(db: sqlite3.Connection, path: Path, deadline: float | None) -> None:

@@ -10,6 +10,7 @@ from actors.records import (
     EventRecord,
     JobRecord,
     NodeRecord,
+    Notice,
     Placement,
     Status,
     StepRecord,
@@ -22,6 +23,10 @@ from broker.protocol.specs import JobSpec, StepSpec
 
 class JournalUnusable(Exception):
     """It is damaged, too new, or in use. The scheduler must not go on."""
+
+    def __init__(self, message: str, how: str | None = None) -> None:
+        super().__init__(message)
+        self.how = how or message  # without the file's name, or the advice
 
 
 class NotStored(Exception):
@@ -80,6 +85,16 @@ class Journal(Protocol):
         """The job's own, and those whose range of indices overlaps the selector's."""
 
     def node_events(self, node: str, after: int, limit: int, latest: bool) -> list[StoredEvent]: ...
+
+    def events(self, after: int, limit: int) -> list[StoredEvent]: ...
+
+    def latest_event(self) -> int:
+        """The highest number given out, whether or not that event is still kept."""
+
+    def published(self) -> int: ...
+
+    def notices(self, limit: int) -> list[tuple[int, Notice]]:
+        """The oldest, each with its number."""
 
     def reply(self, user: str, request: str) -> bytes | None:
         """What was answered to a request that changed something."""

@@ -9,8 +9,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from actors.effects import (
+    DropNotice,
     SaveDependent,
     SavePlacements,
+    SavePublished,
     SaveReply,
     SaveRuns,
     SaveSpec,
@@ -23,6 +25,7 @@ from actors.records import (
     EventRecord,
     JobRecord,
     NodeRecord,
+    Notice,
     Placement,
     Status,
     UsageRecord,
@@ -119,6 +122,12 @@ def _rows_for(write: Write) -> Iterator[tuple[str, tuple[Any, ...]]]:
             yield "REPLACE INTO nodes VALUES (?, ?)", (write.name, _dump(write))
         case UsageRecord(user, usage, at):
             yield "REPLACE INTO usage VALUES (?, ?, ?)", (user, usage, at)
+        case Notice():
+            yield "INSERT INTO notices (notice) VALUES (?)", (_dump(write),)
+        case DropNotice(number):
+            yield "DELETE FROM notices WHERE number = ?", (number,)
+        case SavePublished(seq):
+            yield "UPDATE published SET seq = ?", (seq,)
         case ClusterRecord():
             yield "REPLACE INTO cluster VALUES (1, ?)", (_dump(write),)
         case SaveReply(user, reply, at):

@@ -91,6 +91,13 @@ MIGRATIONS = [
     UPDATE attempts SET ended = json_extract(facts, '$.ended');
     CREATE INDEX attempts_by_end ON attempts (ended);
     """,
+    """
+    -- Events up to `seq` have been published. Those from before there was an exchange never are.
+    CREATE TABLE published (id INTEGER PRIMARY KEY CHECK (id = 1), seq INTEGER NOT NULL);
+    INSERT INTO published SELECT 1, coalesce(max(seq), 0) FROM events;
+
+    CREATE TABLE notices (number INTEGER PRIMARY KEY, notice TEXT NOT NULL);
+    """,
 ]
 
 

@@ -17,6 +17,7 @@ from actors.records import (
     EventRecord,
     JobRecord,
     NodeRecord,
+    Notice,
     Placement,
     Status,
     StepRecord,
@@ -178,6 +179,33 @@ class SqliteJournal:
         clause = f"about_node = ? AND seq > ? ORDER BY seq {'DESC' if latest else ''}"
         return sorted(self._events(clause, node, after, limit), key=lambda stored: stored.seq)
 
+    def events(self, after: int, limit: int) -> list[StoredEvent]:
+        return self._events("seq > ? ORDER BY seq", after, limit)
+
+    def latest_event(self) -> int:
+        return int(self._value("SELECT seq FROM sqlite_sequence WHERE name = 'events'") or 0)
+
+    def published(self) -> int:
+        return int(self._value("SELECT seq FROM published"))
+
+    def notices(self, limit: int) -> list[tuple[int, Notice]]:
+        rows = self._rows("SELECT number, notice FROM notices ORDER BY number LIMIT ?", limit)
+        return [(number, self._load(Notice, text)) for number, text in rows]
+
+    def skip_ahead(self, events: int, generations: int) -> None:
+        """Raises the events' numbers, and every job's generation and revision, to these."""
+        raised = ", ".join(
+            f"'$.{key}', max(json_extract(record, '$.{key}') + 1, ?1)"
+            for key in ("generation", "revision")
+        )
+        events = max(events, self.latest_event())
+        with self._transaction():
+            self._db.execute("DELETE FROM sqlite_sequence WHERE name = 'events'")
+            self._db.execute("INSERT INTO sqlite_sequence VALUES ('events', ?)", (events,))
+            self._db.execute("UPDATE published SET seq = ?", (events,))
+            self._db.execute("DELETE FROM notices")
+            self._db.execute(f"UPDATE jobs SET record = json_set(record, {raised})", (generations,))
+
     def reply(self, user: str, request: str) -> bytes | None:
         sql = "SELECT reply FROM replies WHERE user = ? AND request = ?"
         reply: bytes | None = self._value(sql, user, request)
@@ -270,6 +298,7 @@ class SqliteJournal:
 
 def damaged(name: str, how: str) -> JournalUnusable:
     return JournalUnusable(
-        f"the journal {name} is damaged: {how}. Put back a copy, or for an empty cluster move away "
-        "its folder and every node's spool"
+        f"the journal {name} is damaged: {how}. Put back a backup with `hopq restore`, or for an "
+        "empty cluster move away its folder and every node's spool",
+        how,
     )

@@ -32,6 +32,11 @@ class Session(Model):
         return self == known or (self.spool == known.spool and self.number > known.number)
 
 
+# What a worker understands, so that an older one is given no task that it would run wrongly.
+# 1: items, HOPQ_RESULTS and `always`.
+WORKER_LEVEL = 1
+
+
 class Offer(Model):
     """What a node has for tasks."""
 
@@ -40,6 +45,7 @@ class Offer(Model):
     labels: Labels = Field(default_factory=dict)
     gpus: Gpus = 0
     resources: Resources = Field(default_factory=dict)
+    level: Number = 0
 
 
 class Health(Model):

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from broker.protocol import limits
 from broker.protocol.attempts import StreamName
 from broker.protocol.base import Message, Model, Note, Number, WallTime
+from broker.protocol.events import Announcement
 from broker.protocol.execs import ExecCall, ExecState
 from broker.protocol.ids import JobId, JobIdField, NodeName, SelectorField
 from broker.protocol.specs import Command, Environment, JobSpec, Name, StepOptions
@@ -219,6 +220,15 @@ class GetHistory(Request):
         return self
 
 
+class GetEvents(Request):
+    """The events of the whole cluster, as they were published."""
+
+    type: Literal["get_events"] = "get_events"
+    after: Number | None = None
+    last: Number = 0  # with no `after`: begin this many before the latest
+    wait: Patience = 0
+
+
 class FindOutput(Request):
     type: Literal["find_output"] = "find_output"
     of: SelectorField
@@ -336,6 +346,13 @@ class EventPage(Reply):
     next: int | None = None
 
 
+class EventBatch(Reply):
+    type: Literal["event_batch"] = "event_batch"
+    events: tuple[Announcement, ...]
+    after: int  # where it begins
+    latest: int  # the number of the journal's latest event
+
+
 class OutputPlace(Reply):
     type: Literal["output_place"] = "output_place"
     attempt: AttemptInfo | None  # None: it has not started
@@ -358,12 +375,13 @@ JobAction = Cancel | Finish | Requeue | HoldTasks | Release | Signal | Update
 NodeAction = Drain | Resume | RebootNode | RemoveNode
 Query = (
     Ping | ListJobs | GetJob | ListTasks | GetProgress | ListNodes | GetHistory | FindOutput
-    | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec
+    | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec | GetEvents
 )  # fmt: skip
 AnyRequest = Submit | JobAction | NodeAction | Query
 AnyReply = (
     Refused | Submitted | Done | Pong | JobPage | JobReply | TaskPage | ProgressReply | NodeList
     | EventPage | OutputPlace | Output | Checked | RangePage | Timeline | Shares | ExecReply
+    | EventBatch
 )  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -15,6 +15,8 @@ from broker.protocol.indices import Array, IndexSet
 from broker.protocol.items import Items
 from broker.protocol.text import OsText
 from broker.protocol.units import Duration, SignalName, Size, parse_duration, parse_signal
+
+Occasion = Literal["start", "end", "fail", "hold"]
 
 PATH_FIELDS = ("job", "task", "index", "attempt", "node")
 _PATH_PART = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
@@ -121,6 +123,16 @@ def _parse_parent(value: Any) -> int:
     return parent.job
 
 
+def _parse_occasions(value: Any) -> tuple[str, ...]:
+    """From a list, from `end,fail`, or from `none`."""
+    texts = value if isinstance(value, list | tuple) else [value]
+    words = [word.strip().lower() for text in texts for word in str(text).split(",")]
+    for word in words:
+        if word not in (*get_args(Occasion), "none"):
+            raise ValueError(f"{quote(word)} is not one of start, end, fail, hold and none")
+    return tuple(word for word in dict.fromkeys(words) if word != "none")
+
+
 def _check_resource_name(name: str) -> str:
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_.-]{0,63}", name):
         raise ValueError(
@@ -189,6 +201,7 @@ class JobOptions(Model):
     node_setup: Command | None = None
     node_cleanup: Command | None = None
     hook_timeout: Period | None = None
+    notify: Annotated[tuple[Occasion, ...], BeforeValidator(_parse_occasions)] | None = None
 
 
 class StepSpec(StepOptions):

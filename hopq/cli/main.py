@@ -7,7 +7,19 @@ from typing import NoReturn
 
 import click
 
-from hopq.cli import accounts, cluster, console, control, inspect, nodes, queries, submit, watch
+from hopq.cli import (
+    accounts,
+    backups,
+    cluster,
+    console,
+    control,
+    events,
+    inspect,
+    nodes,
+    queries,
+    submit,
+    watch,
+)
 from hopq.cli.command import PIPE_CLOSED, Group
 from hopq.errors import HopqError, InvalidInput
 
@@ -24,7 +36,19 @@ def hopq() -> None:
     """
 
 
-for module in (cluster, submit, watch, queries, control, inspect, nodes, accounts, console):
+for module in (
+    cluster,
+    submit,
+    watch,
+    queries,
+    events,
+    control,
+    inspect,
+    nodes,
+    accounts,
+    backups,
+    console,
+):
     for command in module.COMMANDS:
         hopq.add_command(command)
 

@@ -3,6 +3,7 @@
 `python -m tests.simulation.storm FIRST LAST` runs a range of seeds.
 """
 
+import json
 import sys
 from collections import Counter, defaultdict
 
@@ -221,6 +222,9 @@ class Storm:
                 or node.record.state != "up"
             ):
                 raise Broken(f"{machine.name} is not empty and up: {node.placements}")
+        announced = {json.loads(body)["seq"] for body in world.announced}
+        if announced != set(range(1, world.journal.latest_event() + 1)):
+            raise Broken("an event was not published")
         self._check_the_jobs()
 
     def _check_the_jobs(self):

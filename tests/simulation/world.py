@@ -43,6 +43,7 @@ class World:
         self.broker_up = True
         self.machines = {}
         self.published = []  # (address, body), by the scheduler
+        self.announced = []  # the events that reached the broker
         self.dead_letters = []
         self.replies = {}
         self.after_each_step = lambda: None
@@ -140,8 +141,16 @@ class World:
         return Now(self.now, self.now)
 
     def publish(self, address, body, *, ttl=None, confirmed=None):
+        if address.startswith("event."):
+            self._announce(body, confirmed)
+            return
         self.published.append((address, body))
         self.send(address, body, ttl, confirmed)
+
+    def _announce(self, body, confirmed):
+        if self.broker_up:
+            self.announced.append(body)
+            self.later(0.002, confirmed)
 
     def ack(self, delivery):
         pass

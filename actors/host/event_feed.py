@@ -1,0 +1,111 @@
+"""Publishes the journal's events in order, each at least once, whoever crashes in between."""
+
+from functools import lru_cache, partial
+
+from actors.journal.interface import Journal, StoredEvent
+from broker.protocol import addresses, codec
+from broker.protocol.events import Announcement
+from broker.protocol.ids import JobId, Selector
+from broker.protocol.views import Event, when
+from broker.transport import Outlet
+
+_WINDOW = 1_000  # events that may be unconfirmed
+_PER_TURN = 200
+_RESEND_AFTER = 2.0
+# One subscriber's queue can refuse a message, which must not hold up the others for ever.
+_MAX_TRIES = 5
+
+
+def view(stored: StoredEvent, subject: str | None = None) -> Event:
+    event = stored.event
+    return Event(
+        seq=stored.seq,
+        at=when(event.at),
+        kind=event.kind,
+        subject=subject or event.subject,
+        attempt=event.attempt,
+        node=event.node,
+        by=event.by,
+        cause=event.cause,
+        message=event.message,
+    )
+
+
+class EventFeed:
+    """`confirmed` is stored now and then. What came after it is sent again after a restart."""
+
+    def __init__(self, journal: Journal, outlet: Outlet, cluster: str) -> None:
+        self._journal = journal
+        self._outlet = outlet
+        self._cluster = cluster
+        self._sent = journal.published()
+        self._unconfirmed: dict[int, tuple[StoredEvent, float, int]] = {}  # sent when, how often
+        self._has_more = True
+        self._broker_seen = 0.0
+        self._job = lru_cache(maxsize=256)(self._name_and_owner)
+
+    @property
+    def confirmed(self) -> int:
+        """Every event up to this number has reached the broker."""
+        return next(iter(self._unconfirmed), self._sent + 1) - 1
+
+    @property
+    def is_behind(self) -> bool:
+        return self._has_more and len(self._unconfirmed) < _WINDOW
+
+    def committed(self) -> None:
+        self._has_more = True
+
+    def broker_answered(self, sent: float) -> None:
+        """A probe that was sent then has come back, so the broker was taking messages."""
+        self._broker_seen = sent
+
+    def interrupt(self) -> None:
+        """Tries that an outage has eaten do not count."""
+        self._unconfirmed = {seq: (each[0], 0, 0) for seq, each in self._unconfirmed.items()}
+
+    def pump(self, now: float) -> None:
+        first = next(iter(self._unconfirmed.values()), None)
+        if first and first[1] + _RESEND_AFTER <= self._broker_seen:
+            for stored, sent, tries in list(self._unconfirmed.values()):
+                if tries >= _MAX_TRIES:
+                    del self._unconfirmed[stored.seq]
+                elif sent + _RESEND_AFTER <= self._broker_seen:
+                    self._send(stored, now, tries + 1)
+        if self.is_behind:
+            fresh = self._journal.events(self._sent, _PER_TURN)
+            self._has_more = len(fresh) == _PER_TURN
+            for stored in fresh:
+                self._sent = stored.seq
+                self._send(stored, now, 1)
+
+    def announcement(self, stored: StoredEvent) -> Announcement:
+        event = stored.event
+        name, owner = self._job(event.job) if event.job else (None, None)
+        tasks = None if event.step is None else 1
+        if event.first != event.last:
+            tasks = len(Selector.parse(event.subject).indices or ())
+        return Announcement(
+            **dict(view(stored)),
+            cluster=self._cluster,
+            job=event.job,
+            name=name,
+            owner=owner,
+            step=event.step or None,
+            tasks=tasks,
+        )
+
+    def _send(self, stored: StoredEvent, now: float, tries: int) -> None:
+        self._unconfirmed[stored.seq] = stored, now, tries
+        self._outlet.publish(
+            addresses.event(stored.event.kind),
+            codec.encode(self.announcement(stored)),
+            confirmed=partial(self._confirm, stored.seq),
+        )
+
+    def _confirm(self, seq: int) -> None:
+        self._unconfirmed.pop(seq, None)
+
+    def _name_and_owner(self, job: JobId) -> tuple[str | None, str | None]:
+        record = self._journal.job(job)
+        return (record.name, record.owner) if record else (None, None)

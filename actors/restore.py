@@ -1,0 +1,50 @@
+"""Makes a copy of a journal safe to go on from, though the cluster has run on since it was made."""
+
+from dataclasses import replace
+
+from actors.effects import Publish, Respond, RunReboot, Tell, Wake, Write
+from actors.host.system import ActorSystem
+from actors.journal.sqlite import SqliteJournal
+from actors.messages import Now, Restored
+from actors.node.reconcile import down_after
+from actors.settings import RebootPlan, SchedulerSettings
+from broker.protocol import addresses
+from broker.protocol.ids import JobId
+
+_SKIPPED_JOBS = 1_000_000
+_A_SECOND = 10_000  # more launches or events than any cluster keeps up
+
+
+def go_on_from(
+    journal: SqliteJournal, settings: SchedulerSettings, last_job: int, note: str, now: Now
+) -> list[JobId]:
+    """`last_job` is the highest id known to have been given out. Returns the jobs that it holds.
+
+    Workers remember numbers that this copy has never seen. So each is raised to a figure from the
+    wall clock, which is above them even if the same copy has been restored before.
+    """
+    cluster, clock = journal.cluster(), int(now.wall)
+    nodes = [found[0] for found in map(journal.node, journal.node_names()) if found]
+    for node in nodes:
+        node.epoch = max(node.epoch + 1, clock)
+        node.seq = max(node.seq + 1, clock * _A_SECOND)
+        node.lease = max(node.lease, settings.liveness.lease)
+    first = (max(cluster.last_job, last_job) // _SKIPPED_JOBS + 2) * _SKIPPED_JOBS
+    cluster = replace(
+        cluster,
+        epoch=max(cluster.epoch + 1, clock),
+        last_job=first,
+        lull=down_after(max([settings.liveness.lease, *(node.lease for node in nodes)])),
+        seq_floor=clock * _A_SECOND,
+    )
+    journal.skip_ahead(events=clock * _A_SECOND, generations=clock)
+    journal.commit([cluster, *nodes])
+    system, held = ActorSystem(journal, settings, RebootPlan(), now), journal.live_jobs()
+    effects = [e for job in held for e in system.deliver(addresses.job(job), Restored(note), now)]
+    writes: list[Write] = [
+        effect
+        for effect in [*effects, *system.flush(now)]
+        if not isinstance(effect, Tell | Wake | Publish | Respond | RunReboot)
+    ]
+    journal.commit(writes)
+    return held

@@ -1,0 +1,78 @@
+"""Backs up and restores the journal of the scheduler on this host."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from actors import restore as restoring
+from actors.journal import files
+from actors.journal.interface import JournalUnusable, NotStored
+from actors.messages import Now
+from broker.protocol.base import Model
+from hopq import settings
+from hopq.errors import InvalidInput, Refused
+from hopq.home import Home, make_private
+from hopq.local.claim import locked
+
+PathLike = str | os.PathLike[str]
+
+
+class Restoration(Model):
+    held: tuple[int, ...]  # the jobs that had not ended
+    next_job: int
+    replaced: str | None  # where the journal that was there now lies
+
+
+def backup(path: PathLike, *, home: PathLike | None = None, overwrite: bool = False) -> Path:
+    """Works while the scheduler runs. Given a folder, it names the file after the time."""
+    folder, target = Home.find(home).journal, Path(path).absolute()
+    if not (folder / files.DATABASE).exists():
+        raise Refused(f"there is no journal in {folder}; run this on the scheduler's host")
+    if target.is_dir():
+        target /= f"hopq-{datetime.now():%Y%m%d-%H%M%S}.sqlite"
+    if target.resolve().parent == folder.resolve():
+        raise InvalidInput("a backup must lie outside the journal's own folder")
+    if target.exists() and not (overwrite and target.is_file()):
+        raise Refused(f"{target} exists; name another file, or give --overwrite")
+    with _explained(f"cannot back up to {target}"):
+        files.back_up(folder, target)
+    return target
+
+
+def restore(
+    path: PathLike, *, home: PathLike | None = None, config: PathLike | None = None
+) -> Restoration:
+    """The scheduler must be stopped. The journal that was there is kept, and the backup too."""
+    found, source = Home.find(home), Path(path).absolute()
+    chosen = settings.load(found, Path(config) if config else None)
+    if not source.is_file():
+        raise InvalidInput(f"there is no file {source}")
+    taken = datetime.fromtimestamp(source.stat().st_mtime)
+    note = (
+        f"the journal was restored from a backup of {taken:%Y-%m-%d %H:%M}, and since then this "
+        "job's tasks may have run or been canceled"
+    )
+    found.create()
+    make_private(found.journal, set())
+    running = "the scheduler is running; stop it first (on a local cluster, with `hopq down`)"
+    with locked(found.journal / "lock", running), _explained(f"cannot restore {source}"):
+        last_job, now = files.last_job_seen(found.journal), time.time()
+        with files.staged(source, found.journal) as journal:
+            held = restoring.go_on_from(journal, chosen, last_job, note, Now(now, now))
+            next_job = journal.cluster().last_job + 1
+        aside = files.put_staged_in_place(found.journal, f"{datetime.now():%Y%m%d-%H%M%S}")
+    return Restoration(held=tuple(held), next_job=next_job, replaced=str(aside) if aside else None)
+
+
+@contextlib.contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refused(f"{what}: {error.strerror or error}") from None
+    except (JournalUnusable, NotStored, sqlite3.Error) as error:
+        raise Refused(f"{what}: {getattr(error, 'how', error)}") from None

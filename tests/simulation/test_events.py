@@ -1,0 +1,76 @@
+"""The feed of events, and the notices for owners."""
+
+import json
+
+from broker.protocol import requests as rq
+from tests.simulation.stage import Stage
+
+
+def announced(stage):
+    return [json.loads(body) for body in stage.world.announced]
+
+
+def notices(stage):
+    return [(notice.job, notice.occasion) for _, notice in stage.world.journal.notices(100)]
+
+
+def test_a_change_to_a_million_tasks_is_one_event_with_a_range():
+    stage = Stage()
+    job = stage.submit_job({"command": ["1", "0"], "array": "1-1000000"}, hold=True, name="big")
+    stage.do(rq.Cancel, f"{job}_[2-999999]")
+    stage.world.run(1)
+    (event,) = [each for each in announced(stage) if each["kind"] == "task.canceled"]
+    assert (event["subject"], event["tasks"], event["name"]) == ("1_[2-999999]", 999_998, "big")
+
+
+def test_events_that_were_committed_just_before_a_crash_are_published_after_it():
+    stage = Stage()
+    world = stage.world
+    world.host._feed.pump = lambda now: None
+    job = stage.submit(1)
+    stage.until_ended(job)
+    world.kill_scheduler()
+    assert "job.finished" not in [each["kind"] for each in announced(stage)]
+    world.start_scheduler()
+    world.run(1)
+    assert announced(stage)[-1]["kind"] == "job.finished"
+    assert {each["seq"] for each in announced(stage)} == {
+        *range(1, world.journal.latest_event() + 1)
+    }
+
+
+def test_a_subscriber_that_refuses_every_event_holds_up_neither_work_nor_later_events():
+    stage = Stage()
+    world = stage.world
+    world._announce = lambda body, confirmed: world.announced.append(body)
+    jobs = [stage.submit(0.01) for _ in range(300)]
+    assert stage.until_ended(jobs[-1], 1).state == "finished"
+    world.run(60)
+    seqs = [each["seq"] for each in announced(stage)]
+    assert world.journal.latest_event() > 1000
+    assert seqs.count(world.journal.latest_event()) == 5
+
+
+def test_an_owner_is_told_once_for_a_job_and_again_only_after_a_change():
+    stage = Stage()
+    missing = {"command": ["1", "0", "missing"], "array": "1-50"}
+    job = stage.submit_job(missing, notify="end,fail,hold")
+    stage.world.run(10)
+    stage.world.kill_scheduler()
+    stage.world.start_scheduler()
+    stage.do(rq.Update, job, changes={"command": ["0.01", "1"]})
+    assert notices(stage) == [(job, "hold")]
+    stage.do(rq.Release, job)
+    stage.until_ended(job)
+    stage.do(rq.Update, job, changes={"command": ["0.01", "0"]})
+    stage.do(rq.Requeue, job)
+    stage.until_ended(job)
+    assert notices(stage) == [(job, "hold"), (job, "fail"), (job, "end")]
+
+
+def test_fail_alone_says_nothing_of_a_job_that_ends_well():
+    stage = Stage()
+    good, bad = (stage.submit_job({"command": ["1", c]}, notify=["fail"]) for c in "01")
+    stage.until_ended(good)
+    stage.until_ended(bad)
+    assert notices(stage) == [(bad, "fail")]
