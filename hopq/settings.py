@@ -5,10 +5,11 @@ from pathlib import Path
 from actors.settings import RebootPlan, SchedulerSettings
 from hopq import toml_file
 from hopq.home import Home
+from monitoring.settings import MonitoringSettings
 from node_worker.settings import WorkerSettings
 
 
-class Settings(SchedulerSettings, WorkerSettings):
+class Settings(SchedulerSettings, WorkerSettings, MonitoringSettings):
     @property
     def reboot_plan(self) -> RebootPlan:
         node = self.node

@@ -4,11 +4,14 @@
 # Usage: install-packages.sh PYTHON
 set -eu
 
-rabbitmq=rabbitmq-server faketime=libfaketime browser=chromium
+rabbitmq=rabbitmq-server missing=
 "$1" -c 'from hopq.local.rabbitmq import find_server; exit(not find_server())' && rabbitmq=
-[ -z "$(find /usr/lib /usr/lib64 -maxdepth 3 -name libfaketimeMT.so.1 2>/dev/null)" ] || faketime=
-! command -v chromium >/dev/null || browser=
-[ -n "$rabbitmq$faketime$browser" ] || exit 0
+[ -n "$(find /usr/lib /usr/lib64 -maxdepth 3 -name libfaketimeMT.so.1 2>/dev/null)" ] || missing=libfaketime
+# Each is a program, and the package that has it.
+for need in chromium:chromium promtool:prometheus gcc:gcc; do
+    command -v "${need%:*}" >/dev/null || missing="$missing ${need#*:}"
+done
+[ -n "$rabbitmq$missing" ] || exit 0
 
 as_root=
 [ "$(id -u)" = 0 ] || as_root="sudo -n"
@@ -21,10 +24,10 @@ if $as_root true 2>/dev/null && command -v apt-get >/dev/null; then
     fi
     $as_root apt-get update -qq
     $as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends $rabbitmq $faketime $browser >/dev/null
+        apt-get install -y -qq --no-install-recommends $rabbitmq $missing >/dev/null
 elif $as_root true 2>/dev/null && command -v dnf >/dev/null; then
-    $as_root dnf install -y -q $rabbitmq $faketime $browser
+    $as_root dnf install -y -q $rabbitmq $missing
 else
-    echo "Install these packages for the tests: $rabbitmq $faketime $browser" >&2
+    echo "Install these packages for the tests: $rabbitmq $missing" >&2
     [ -z "$rabbitmq" ]
 fi

@@ -9,7 +9,7 @@ from broker.protocol.ids import JobId, Selector
 from broker.protocol.views import Event, when
 from broker.transport import Outlet
 
-_WINDOW = 1_000  # events that may be unconfirmed
+_WINDOW = 5_000  # events that may be unconfirmed
 _PER_TURN = 200
 _RESEND_AFTER = 2.0
 # One subscriber's queue can refuse a message, which must not hold up the others for ever.

@@ -24,6 +24,7 @@ from actors.host.event_feed import EventFeed
 from actors.host.event_log import log_events
 from actors.host.inbox import Letter, Rejected, open_letter
 from actors.host.launches import Launches
+from actors.host.snapshot import Figures
 from actors.host.system import ActorSystem, Crash
 from actors.host.vetting import vet
 from actors.journal.interface import Journal, JournalUnusable, NotStored
@@ -63,6 +64,7 @@ class Identity:
     run: str  # differs for each start of the scheduler
     pid: int
     admins: Collection[str]
+    metrics_url: str | None = None
 
 
 @dataclass(slots=True)
@@ -100,6 +102,7 @@ class SchedulerHost:
         self._identity = identity
         self._run_reboot = run_reboot
         self.system = ActorSystem(journal, settings, reboot, now)
+        self.figures = Figures(self.system, journal.live_jobs(), now)
         self.watch = Watch(settings.liveness)
         self._launches = Launches(journal)
         self._feed = EventFeed(journal, outlet, self.system.scheduler.record.id)
@@ -198,16 +201,18 @@ class SchedulerHost:
             self._dead_letter(delivery, str(rejection))
         # The broker has confirmed it, so its sender's lease is longer, even if it cannot be read.
         beat = letter.message if letter and isinstance(letter.message, Heartbeat) else None
-        if node and (beat is None or beat.session.follows(node.record.session)):
+        is_known = node and (beat is None or beat.session.follows(node.record.session))
+        takes_the_name = beat and (node is None or node.record.state is NodeState.DOWN)
+        if is_known or takes_the_name:
             self.watch.heard(name, now.steady)
-        elif beat and (node is None or node.record.state is NodeState.DOWN):
-            self.watch.heard(name, now.steady)  # it is about to take the name
+            self.figures.heard(name, now)
         return letter
 
     def _silences(self, probe: Probe, now: Now) -> list[_Input]:
         if probe.run != self._identity.run:
             return []
         self._feed.broker_answered(probe.sent)
+        self.figures.probe_returned(probe.sent, now)
         states = {node.record.name: node.record.state for node in self.system.nodes()}
         silences = self.watch.probe_returned(probe.sent, now.steady, states)
         return [_Input(addresses.node(name), silence) for name, silence in silences.items()]
@@ -234,12 +239,15 @@ class SchedulerHost:
         try:
             plan = self._decide(inputs, now, place)
             if plan.writes:
-                self._journal.commit(plan.writes)
+                with self.figures.committing():
+                    self._journal.commit(plan.writes)
         except JournalUnusable:
             raise
         except Exception as failure:
             system.roll_back(failure.address if isinstance(failure, Crash) else None, now)
             return failure
+        with _surviving_bugs("keeping the metrics"):
+            self.figures.committed(plan.writes, now)
         system.committed()
         for publish in plan.messages:
             self._publish(publish.to, publish.message)
@@ -329,6 +337,7 @@ class SchedulerHost:
             user=caller.user,
             admin=caller.admin,
             dead_letters=self.dead_letters,
+            metrics_url=self._identity.metrics_url,
         )
 
     def _refuse(self, letter: Letter, code: str, reason: str) -> None:

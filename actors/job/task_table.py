@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+from actors.job.tally import Tally
 from actors.records import Status
 from broker.protocol.states import Cause, State
 
@@ -46,6 +47,7 @@ class TaskTable:
         self.live = 0  # placed, and not abandoned
         self.faults = 0  # failed, and not because someone stopped them
         self.newly_finished: list[range] = []
+        self.tally = Tally()
         self._awaiting: dict[State, int] = {}
         self._backoffs: list[tuple[float, int, int]] = []  # a heap, with some that no longer hold
         self.ready_failed_on: Counter[str] = Counter()
@@ -103,6 +105,7 @@ class TaskTable:
                 altered += len(part)
                 self._count(part, old, -1)
                 self._count(part, new, 1)
+                self.tally.move(old, new, len(part))
             fresh.append((part.start, new))
         if altered:
             if span.stop < self.size:
@@ -143,6 +146,7 @@ class TaskTable:
         state, change = status.state, sign * len(span)
         self.counts[state] += change
         self._totals.counts[state] += change
+        self.tally.count(status, change)
         if state is State.FAILED and status.cause is not Cause.CANCELED:
             self.faults += change
         if status.awaits:

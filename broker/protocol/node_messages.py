@@ -46,6 +46,7 @@ class Offer(Model):
     gpus: Gpus = 0
     resources: Resources = Field(default_factory=dict)
     level: Number = 0
+    metrics_address: str | None = Field(default=None, max_length=300)  # host:port, for Prometheus
 
 
 class Health(Model):

@@ -284,6 +284,7 @@ class Pong(Reply):
     user: str  # the sender, as the broker knows it
     admin: bool
     dead_letters: int  # since the scheduler started
+    metrics_url: str | None = None
 
 
 class JobPage(Reply):

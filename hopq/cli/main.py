@@ -15,6 +15,7 @@ from hopq.cli import (
     control,
     events,
     inspect,
+    monitoring,
     nodes,
     queries,
     submit,
@@ -48,6 +49,7 @@ for module in (
     accounts,
     backups,
     console,
+    monitoring,
 ):
     for command in module.COMMANDS:
         hopq.add_command(command)

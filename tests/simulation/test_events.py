@@ -2,6 +2,7 @@
 
 import json
 
+from actors.host import event_feed
 from broker.protocol import requests as rq
 from tests.simulation.stage import Stage
 
@@ -39,15 +40,16 @@ def test_events_that_were_committed_just_before_a_crash_are_published_after_it()
     }
 
 
-def test_a_subscriber_that_refuses_every_event_holds_up_neither_work_nor_later_events():
+def test_a_subscriber_that_refuses_every_event_holds_up_neither_work_nor_later_events(monkeypatch):
     stage = Stage()
     world = stage.world
+    monkeypatch.setattr(event_feed, "_WINDOW", 100)
     world._announce = lambda body, confirmed: world.announced.append(body)
-    jobs = [stage.submit(0.01) for _ in range(300)]
+    jobs = [stage.submit(0.01) for _ in range(50)]
     assert stage.until_ended(jobs[-1], 1).state == "finished"
     world.run(60)
     seqs = [each["seq"] for each in announced(stage)]
-    assert world.journal.latest_event() > 1000
+    assert world.journal.latest_event() > 200
     assert seqs.count(world.journal.latest_event()) == 5
 
 

@@ -1,0 +1,162 @@
+"""Totals over the live jobs, kept up at a cost that follows the changes and not the jobs."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+from actors.job.state import Job
+from actors.job.step import Step
+from actors.job.tally import add
+from actors.records import JobRecord, Verdict
+from actors.scheduler.actor import SchedulerActor
+from actors.scheduler.queue import Shape
+from actors.scheduler.stock import Stock
+from actors.settings import SchedulerSettings
+from broker.protocol.ids import JobId
+from broker.protocol.states import Cause, HoldKind, Reason, State
+
+_NEVER = (Verdict.FAILED, Verdict.SKIPPED)
+# Judging a kind of task can take a look at every node, so a snapshot judges only so many.
+_NODE_LOOKS = 5_000
+_FEWEST_KINDS, _MOST_KINDS = 10, 500
+
+
+class _Kind(NamedTuple):
+    """Tasks that want a node, and that have the same reason for lacking one."""
+
+    owner: str
+    shape: Shape
+    memory: int
+
+
+@dataclass(slots=True)
+class _Part:
+    """What one step adds to the totals."""
+
+    entries: list[tuple[dict[Any, int], object, int]]  # a total, a key in it, a number of tasks
+    kind: _Kind | None = None
+    in_line: int = 0
+    open_since: float | None = None
+
+
+@dataclass(slots=True)
+class _Crowd:
+    tasks: int = 0
+    reason: Reason = Reason.RESOURCES
+
+
+class Census:
+    def __init__(self, settings: SchedulerSettings) -> None:
+        self._kill_timeout = settings.stop.kill_timeout
+        self.jobs: dict[State, int] = {}
+        self.tasks: dict[State, int] = {}
+        self.holds: dict[tuple[HoldKind, Cause | None], int] = {}
+        self._waiting: dict[Reason, int] = {}
+        self._stop_deadlines: dict[int, int] = {}  # tasks, by the second on the wall clock
+        self._states: dict[JobId, State] = {}
+        self._parts: dict[JobId, dict[str, _Part]] = {}
+        self._crowds: OrderedDict[_Kind, _Crowd] = OrderedDict()  # the next to be judged first
+
+    def open_since(self, job: JobId, step: str) -> float | None:
+        """Since when it has had tasks that lack only a node, on the wall clock."""
+        part = self._parts.get(job, {}).get(step)
+        return part.open_since if part else None
+
+    def count_job(self, record: JobRecord) -> None:
+        if old := self._states.pop(record.id, None):
+            add(self.jobs, old, -1)
+        if record.state.ended:
+            for part in self._parts.pop(record.id, {}).values():
+                self._apply(part, -1)
+        else:
+            self._states[record.id] = record.state
+            add(self.jobs, record.state, 1)
+
+    def count_step(self, job: Job, step: Step, scheduler: SchedulerActor, wall: float) -> None:
+        if job.record.state.ended:
+            return
+        table, name = step.table, step.spec.name
+        parts = self._parts.setdefault(job.record.id, {})
+        old = parts.get(name)
+        part = parts[name] = _Part([(self.tasks, s, n) for s, n in table.counts.items() if n])
+        for hold, tasks in table.tally.holds.items():
+            part.entries += (self.holds, hold, tasks), (self._waiting, Reason.HELD, tasks)
+        for (at, grace), tasks in table.tally.stops.items():
+            deadline = math.ceil(at.timestamp() + self._time_to_stop(step, grace))
+            part.entries.append((self._stop_deadlines, deadline, tasks))
+        if table.counts[State.QUEUED]:
+            self._count_queued(job, step, scheduler, part)
+            if step.may_start and table.unblocked(State.QUEUED):
+                part.open_since = (old and old.open_since) or wall
+        self._apply(part, 1)  # first, so that its crowd lasts and keeps its reason
+        if old:
+            self._apply(old, -1)
+
+    def waiting(self, stock: Stock) -> dict[Reason, int]:
+        most = min(max(_NODE_LOOKS // (len(stock.rooms) or 1), _FEWEST_KINDS), _MOST_KINDS)
+        for kind, crowd in list(islice(self._crowds.items(), most)):
+            add(self._waiting, crowd.reason, -crowd.tasks)
+            crowd.reason = _judge(kind, stock)
+            add(self._waiting, crowd.reason, crowd.tasks)
+            self._crowds.move_to_end(kind)
+        return dict(self._waiting)
+
+    def overdue_stops(self, wall: float) -> int:
+        return sum(tasks for deadline, tasks in self._stop_deadlines.items() if deadline < wall)
+
+    def _time_to_stop(self, step: Step, grace: float | None) -> float:
+        spec = step.spec
+        hook = (spec.on_stop_timeout or 0) if spec.on_stop else 0
+        return ((spec.grace or 0) if grace is None else grace) + hook + self._kill_timeout
+
+    def _count_queued(self, job: Job, step: Step, scheduler: SchedulerActor, part: _Part) -> None:
+        table = step.table
+        queued = table.counts[State.QUEUED]
+        if step.halted or job.flow.parents.verdict in _NEVER or step.gate.verdict in _NEVER:
+            reasons = {Reason.DEPENDENCY_FAILED: queued}
+        elif step.closed:  # its job has been stopped, so they wait for nothing
+            return
+        elif not step.open:
+            reasons = {Reason.DEPENDENCY: queued}
+        else:
+            if waiter := scheduler.queue.get(job.record.id, step.spec.name):
+                part.kind = _Kind(waiter.line.owner, waiter.line.shape, waiter.ticket.memory)
+                part.in_line = waiter.demand.count
+            upstream = Reason.DEPENDENCY_FAILED if step.verdict in _NEVER else Reason.DEPENDENCY
+            reasons = {
+                upstream: queued - table.unblocked(State.QUEUED),
+                Reason.BACKOFF: table.tally.backing_off,
+                Reason.THROTTLE: max(table.ready - step.throttle_room, 0),
+            }
+            # The rest are on their way to a node.
+            reasons[Reason.RESOURCES] = queued - part.in_line - sum(reasons.values())
+        part.entries += [(self._waiting, reason, n) for reason, n in reasons.items() if n]
+
+    def _apply(self, part: _Part, sign: int) -> None:
+        for total, key, tasks in part.entries:
+            add(total, key, sign * tasks)
+        if part.kind is None:
+            return
+        crowd = self._crowds.get(part.kind)
+        if crowd is None:
+            crowd = self._crowds[part.kind] = _Crowd()
+            self._crowds.move_to_end(part.kind, last=False)
+        crowd.tasks += sign * part.in_line
+        add(self._waiting, crowd.reason, sign * part.in_line)
+        if not crowd.tasks:
+            del self._crowds[part.kind]
+
+
+def _judge(kind: _Kind, stock: Stock) -> Reason:
+    """As `hopq why` does, but `priority` counts as `resources`: it differs from job to job."""
+    needs = kind.shape.needs._replace(memory=kind.memory)
+    draws = stock.draws(kind.owner, needs.amounts)
+    for user, _ in stock.beyond(draws):
+        return Reason.IMPOSSIBLE if user is None else Reason.USER_LIMIT
+    if kind.memory > stock.reach(kind.shape).memory and not kind.shape.preparing:
+        unsuited = stock.nodes() and not stock.suitable(needs)
+        return Reason.IMPOSSIBLE if unsuited else Reason.NODES_UNAVAILABLE
+    at_limit = any(user is not None for user, _ in stock.short(draws))
+    return Reason.USER_LIMIT if at_limit else Reason.RESOURCES
