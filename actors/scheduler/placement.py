@@ -3,15 +3,27 @@
 import heapq
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from actors.market import CPUS, GPUS, MEMORY, Amounts
 from actors.scheduler.grants import Grants
 from actors.scheduler.order import Order
-from actors.scheduler.queue import DemandQueue, Line, Sieve, Ticket, Waiter
+from actors.scheduler.queue import DemandQueue, Line, Shape, Sieve, Ticket, Waiter
 from actors.scheduler.reservations import Reservations
 from actors.scheduler.stock import Pool, Room, Stock, fits
 
 _Choice = tuple[bool, bool, bool, bool, int, str]  # how well a node suits a task; the least is best
+
+
+class _Opening(NamedTuple):
+    """The most memory that a vacant node has for a task of some shape: -1 if none has room."""
+
+    for_any: int
+    for_brief: int  # for one that is gone within `gap`
+    gap: float
+
+    def admits(self, memory: int, span: float) -> bool:
+        return memory <= self.for_any or (memory <= self.for_brief and span <= self.gap)
 
 
 @dataclass(slots=True, eq=False)
@@ -41,7 +53,9 @@ class Pass:
         self._queue, self._stock, self._reservations = queue, stock, reservations
         self._order, self._grants, self._now = order, grants, order.now
         self._blocked: list[Waiter] = []  # had their turn, found no room, and have no reservation
+        # These two are never too small. They let a task that cannot fit fail without a search.
         self._most: dict[str, float] = {}
+        self._openings: dict[tuple[Shape, int], _Opening] = {}  # by shape and priority
 
     def run(self) -> None:
         stock, order = self._stock, self._order
@@ -108,6 +122,8 @@ class Pass:
             if not (self._blocked and self._reserve_for_those_passed(room, draws)):
                 break
         if reservations.by_step:
+            if waiter.key in reservations.by_step:
+                self._openings.clear()
             reservations.note_grant(waiter, room.name, draws, self._now)
         self._grants.give(waiter, room)
         return True
@@ -132,7 +148,12 @@ class Pass:
         )
 
     def _best_room(self, cursor: _Cursor, waiter: Waiter) -> Room | None:
+        line, ticket = waiter.line, waiter.ticket
         if not self._might_fit(waiter.amounts):
+            return None
+        opening = self._openings.get((line.shape, line.priority))
+        is_holder = waiter.key in self._reservations.by_step
+        if opening and not is_holder and not opening.admits(ticket.memory, ticket.span):
             return None
         if cursor.chosen_for is not waiter:
             self._line_up_choices(cursor, waiter)
@@ -149,6 +170,7 @@ class Pass:
                 return room
             else:
                 cursor.refused.append(heapq.heappop(choices))
+        self._measure_opening(line)
         return None
 
     def _line_up_choices(self, cursor: _Cursor, waiter: Waiter) -> None:
@@ -184,7 +206,6 @@ class Pass:
         return [stock.rooms[node] for node in stock.reach(line.shape).nodes & stock.vacant]
 
     def _most_free(self, name: str) -> float:
-        """On any one node, when it was first asked: so never too little."""
         if name not in self._most:
             rooms = self._stock.rooms
             free = (rooms[node].free.get(name, math.inf) for node in self._stock.vacant)
@@ -201,28 +222,32 @@ class Pass:
         draws = stock.draws(line.owner, line.amounts)
         if stock.short(draws) or not self._might_fit(line.amounts):
             return None
-        for_any = for_brief = -1  # the most memory for any task, and for one that fits a gap
-        gap = 0.0
-        for room in self._vacancies(line):
-            if not fits(line.amounts, room.free):
-                continue
-            memory = max(room.free[MEMORY], 0)
-            if reservation := reservations.by_node.get(room.name):
-                outlook = reservations.outlook(reservation, now)
-                if line.priority <= reservation.waiter.line.priority:
-                    for_brief, gap = max(for_brief, memory), max(gap, outlook.gap)
-                    spare = min(memory, outlook.spare.get(MEMORY, memory))
-                    memory = spare if fits(line.amounts, outlook.spare) else -1
-            for_any = max(for_any, memory)
-        if max(for_any, for_brief) < 0:
+        opening = self._openings.get((line.shape, line.priority)) or self._measure_opening(line)
+        if not opening.admits(0, 0):
             return None
         in_the_way = reservations.in_the_way(draws, demand, now)
         longest = min((reservations.outlook(r, now).gap for r in in_the_way), default=math.inf)
         limited = MEMORY in stock.limits(line.owner)
         most = max(stock.left((line.owner, MEMORY)), 0) if limited else math.inf
         return lambda memory, span: (
-            (memory <= for_any or (memory <= for_brief and span <= gap))
+            opening.admits(memory, span)
             and memory <= most
             and span <= longest
             and (memory < failed.ticket.memory or span < failed.ticket.span)
         )
+
+    def _measure_opening(self, line: Line) -> _Opening:
+        for_any, for_brief, gap = -1, -1, 0.0
+        for room in self._vacancies(line):
+            if not fits(line.amounts, room.free):
+                continue
+            memory = max(room.free[MEMORY], 0)
+            reservation = self._reservations.by_node.get(room.name)
+            if reservation and line.priority <= reservation.waiter.line.priority:
+                outlook = self._reservations.outlook(reservation, self._now)
+                for_brief, gap = max(for_brief, memory), max(gap, outlook.gap)
+                spare = min(memory, outlook.spare.get(MEMORY, memory))
+                memory = spare if fits(line.amounts, outlook.spare) else -1
+            for_any = max(for_any, memory)
+        opening = self._openings[line.shape, line.priority] = _Opening(for_any, for_brief, gap)
+        return opening

@@ -3,7 +3,8 @@
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import NamedTuple
 
 from actors.market import Amounts, Demand, Needs, StepKey
@@ -66,6 +67,7 @@ class Line:
         self.amounts = shape.needs.amounts  # the least that any of its tasks takes
         self.sizes: Counter[tuple[int, float]] = Counter()
         self._blocks: list[_Block] = []
+        self._least: tuple[int, float] | None = None
 
     def __iter__(self) -> Iterator[Ticket]:
         return (ticket for block in self._blocks for ticket in block.tickets)
@@ -74,11 +76,19 @@ class Line:
     def head(self) -> Ticket:
         return self._blocks[0].tickets[0]
 
+    def least(self) -> tuple[int, float]:
+        if len(self.sizes) == 1:
+            return next(iter(self.sizes))
+        if self._least is None:
+            memories, spans = zip(*(block.least() for block in self._blocks), strict=True)
+            self._least = min(memories), min(spans)
+        return self._least
+
     def find(self, after: Ticket | None, sieve: Sieve | None = None) -> Ticket | None:
         """The next ticket that passes. Whole blocks are skipped by the least that they hold."""
         blocks = self._blocks
-        if sieve and len(self.sizes) == 1:
-            return self.find(after) if sieve(*next(iter(self.sizes))) else None
+        if sieve and not (blocks and sieve(*self.least())):
+            return None
         for number in range(bisect_right(blocks, after, key=_last) if after else 0, len(blocks)):
             tickets = blocks[number].tickets
             if sieve is None or sieve(*blocks[number].least()):
@@ -89,6 +99,8 @@ class Line:
 
     def add(self, ticket: Ticket) -> None:
         self.sizes[ticket.memory, ticket.span] += 1
+        if self._least:
+            self._least = min(self._least[0], ticket.memory), min(self._least[1], ticket.span)
         blocks = self._blocks
         if not blocks:
             blocks.append(_Block([ticket]))
@@ -105,6 +117,8 @@ class Line:
         self.sizes[size] -= 1
         if not self.sizes[size]:
             del self.sizes[size]
+            if self._least and (ticket.memory == self._least[0] or ticket.span == self._least[1]):
+                self._least = None
         number = bisect_left(self._blocks, ticket, key=_last)
         block = self._blocks[number]
         del block.tickets[bisect_left(block.tickets, ticket)]
@@ -127,6 +141,9 @@ class Waiter:
         return self.ticket.job, self.ticket.step
 
 
+_but_for_count = attrgetter(*(each.name for each in fields(Demand) if each.name != "count"))
+
+
 class DemandQueue:
     def __init__(self) -> None:
         self._jobs: dict[JobId, dict[str, Waiter]] = {}
@@ -144,6 +161,10 @@ class DemandQueue:
 
     def update(self, demand: Demand, now: float) -> None:
         old = self.get(demand.job, demand.step)
+        if old and demand.count and _but_for_count(old.demand) == _but_for_count(demand):
+            self.tasks[demand.owner] += demand.count - old.demand.count
+            old.demand = demand
+            return
         if old:
             self._remove(old)
         if not demand.count:

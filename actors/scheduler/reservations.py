@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from actors.market import CPUS, Amounts, Demand, StepKey
+from actors.market import CPUS, Amounts, Capacity, Demand, StepKey
 from actors.scheduler import forecast
 from actors.scheduler.queue import DemandQueue, Waiter
 from actors.scheduler.stock import Pool, Room, Stock, fits
@@ -38,6 +38,7 @@ class Reservation:
     promised: float = math.inf
     review_at: float = 0
     patience: float = _FIRST_REVIEW
+    seen: Capacity | None = field(default=None, repr=False)  # its node, at the last review
     outlook: Outlook | None = field(default=None, repr=False)  # kept for the length of a pass
 
     def binds(self, demand: Demand) -> bool:
@@ -180,9 +181,10 @@ class Reservations:
                 if reservation.node is None and not reservation.draws:
                     self.release(reservation.waiter.key)
             return
+        seen, reservation.seen = reservation.seen, self._stock.rooms[reservation.node].capacity
         if now >= reservation.review_at:
             reservation.patience *= 2
-        elif reservation.promised == math.inf or (
+        elif seen is reservation.seen or (
             self.outlook(reservation, now).start <= max(reservation.promised, now) + _SLIP
         ):
             return

@@ -19,6 +19,7 @@ from tests.simulation.stage import Stage
 from tests.simulation.world import SETTINGS, Weather, World
 
 GIB = 2**30
+_PATIENCE = 400
 
 
 class SharedWorld(World):
@@ -133,9 +134,13 @@ class Crowd:
                 world.later(self.random.uniform(0, 25), self._break_something)
         for _ in range(self.random.randint(3, 7)):
             world.run(self.random.uniform(0, 5))
-            self.must_finish.append(self._submit(pick(["ann", "bob", "cy"]), **self._some_step()))
+            user, step = pick(["ann", "bob", "cy"]), self._some_step()
+            self.must_finish.append(self._submit(user, **step))
+            if pick([False, True]):  # a smaller one in the same line
+                smaller = step | {"memory": None, "time_limit": 9, "array": "1"}
+                self.must_finish.append(self._submit(user, **smaller))
         world.weather = Weather()
-        deadline = world.now + 900
+        deadline = world.now + _PATIENCE
         while left := [job for job in self.must_finish if not world.journal.job(job).state.ended]:
             self._require(
                 world.now < deadline, lambda: f"job {left[0]} starves: {self.site.why(left[0])}"
