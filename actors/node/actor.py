@@ -143,8 +143,7 @@ class NodeActor:
             reason = f"another machine has the name {self._name}, and is not yet known to be down"
             return Refusal(session=beat.session, reason=reason, then="wait")
         if record.removed and record.session == beat.session:
-            reason = f"{self._name} was removed from the cluster"
-            return Refusal(session=beat.session, reason=reason, then="leave")
+            return draining.dismissal(record)
         return None
 
     def _administer(self, asked: Asked, now: Now) -> list[Effect]:

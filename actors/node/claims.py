@@ -1,12 +1,13 @@
 """Running totals of what a node's attempts hold, so that announcing them costs next to nothing."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import TypeVar
 
-from actors.market import Amounts, Claim, Source, amounts_of
-from actors.records import Placement
+from actors.market import Amounts, Capacity, Claim, Source, amounts_of
+from actors.records import NodeRecord, Placement
 
 _Key = TypeVar("_Key")
 _amounts = lru_cache(maxsize=1024)(amounts_of)
@@ -27,10 +28,12 @@ class Claims:
     """A lost attempt is gone or frozen, and holds nothing."""
 
     def __init__(self, placements: Iterable[Placement]) -> None:
-        self.by_seq: dict[int, Claim] = {}
-        self.used: dict[str, int] = {}
-        self.held: dict[tuple[str, str], int] = {}
-        self.load: dict[Source, int] = {}
+        self._by_seq: dict[int, Claim] = {}
+        self._used: dict[str, int] = {}
+        self._held: dict[tuple[str, str], int] = {}
+        self._load: dict[Source, int] = {}
+        # A batch of equal attempts is added to the totals at one go.
+        self._uncounted: dict[tuple[Source, Amounts], int] = defaultdict(int)
         for placement in placements:
             self.update(placement)
 
@@ -39,23 +42,25 @@ class Claims:
             self.remove(placement.seq)
             return
         claim = claim_of(placement)
-        if placement.seq not in self.by_seq:  # only its times ever change
-            self._count(claim, 1)
-        self.by_seq[placement.seq] = claim
+        if placement.seq not in self._by_seq:  # only its times ever change
+            self._uncounted[claim[:2]] += 1
+        self._by_seq[placement.seq] = claim
 
     def remove(self, seq: int) -> None:
-        if claim := self.by_seq.pop(seq, None):
-            self._count(claim, -1)
+        if claim := self._by_seq.pop(seq, None):
+            self._uncounted[claim[:2]] -= 1
 
-    def _count(self, claim: Claim, sign: int) -> None:
-        _add(self.load, claim.source, sign)
-        for name, amount in claim.amounts:
-            _add(self.used, name, sign * amount)
-            _add(self.held, (claim.source.owner, name), sign * amount)
+    def capacity(self, record: NodeRecord, closed: str | None) -> Capacity:
+        for (source, amounts), count in self._uncounted.items():
+            _add(self._load, source, count)
+            for name, amount in amounts:
+                _add(self._used, name, count * amount)
+                _add(self._held, (source.owner, name), count * amount)
+        self._uncounted.clear()
+        sums = self._used.copy(), self._held.copy(), self._load.copy(), self._by_seq.copy()
+        return Capacity(record.name, record.state, closed, record.offer, *sums, record.removed)
 
 
 def _add(totals: dict[_Key, int], key: _Key, amount: int) -> None:
-    if total := totals.get(key, 0) + amount:
+    if total := totals.pop(key, 0) + amount:
         totals[key] = total
-    else:
-        del totals[key]

@@ -5,11 +5,11 @@ from collections import defaultdict
 from actors.effects import RunReboot, Tell
 from actors.messages import SYSTEM, Asked, Blame, Evict, Now
 from actors.node.state import Node
-from actors.records import Attempt, DrainKind, DrainRecord
+from actors.records import Attempt, DrainKind, DrainRecord, NodeRecord
 from actors.settings import RebootPlan
 from broker.protocol import addresses, limits
 from broker.protocol.ids import CLEANUP_STEP, JobId
-from broker.protocol.node_messages import Heartbeat, Reboot
+from broker.protocol.node_messages import Heartbeat, Reboot, Refusal
 from broker.protocol.requests import Drain, RebootNode, Refuse, RemoveNode, Resume
 from broker.protocol.states import NodeState
 from broker.protocol.units import format_duration
@@ -53,7 +53,13 @@ def administer(node: Node, asked: Asked, plan: RebootPlan, now: Now) -> Outcome:
         case RemoveNode():
             record.removed, record.drain = True, None
             node.note("removed", now, by=by)
+            node.send(dismissal(record))  # at once, since its account may be revoked next
     return Outcome(id=record.name, changed=True, tasks=len(node.live()))
+
+
+def dismissal(record: NodeRecord) -> Refusal:
+    reason = f"{record.name} was removed from the cluster"
+    return Refusal(session=record.session, reason=reason, then="leave")
 
 
 def for_fault(node: Node, note: str, now: Now) -> None:

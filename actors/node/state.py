@@ -99,7 +99,7 @@ class Node:
 
     def capacity(self) -> Capacity:
         """The same object for as long as nothing in it changes."""
-        record, claims, known = self.record, self._claims, self._capacity
+        record, known = self.record, self._capacity
         closed = None
         if record.removed:
             closed = "removed"
@@ -111,15 +111,7 @@ class Node:
             closed = "starting"
         facts = (record.state, closed, record.offer)
         if known is None or (known.state, known.closed, known.offer) != facts:
-            known = self._capacity = Capacity(
-                record.name,
-                *facts,
-                claims.used.copy(),
-                claims.held.copy(),
-                claims.load.copy(),
-                claims.by_seq.copy(),
-                record.removed,
-            )
+            known = self._capacity = self._claims.capacity(record, closed)
         return known
 
     def take_effects(self) -> list[Effect]:

@@ -159,9 +159,10 @@ def test_steps_that_can_never_run_or_do_not_fit_hide_none_behind_them():
 
 
 def test_a_reservation_outlasts_changes_in_fair_share():
-    site = Site({"cpus": 4}, {"cpus": 3}, reserve_after=0, half_life=5)
+    site = Site({"cpus": 4}, {"cpus": 3}, reserve_after=0, users={"bob": {"weight": 1000}})
     site.stagger()
-    site.submit_as("bob", 8, **STREAM)
+    site.submit_as("bob", 8, on_node=["n1"], **STREAM)
     large = site.submit_as("ann", 1, cpus=4)
+    assert site.world.run(8, until=lambda: reserved(site))
     site.submit_as("ann", 8, priority=1, on_node=["n2"], **STREAM)  # ann falls behind bob
-    assert site.until_started(large, 9)
+    assert site.until_started(large, 8)
