@@ -10,9 +10,11 @@ import click
 from hopq.cli import (
     accounts,
     backups,
+    chaos,
     cluster,
     console,
     control,
+    doctor,
     events,
     inspect,
     monitoring,
@@ -50,6 +52,8 @@ for module in (
     backups,
     console,
     monitoring,
+    doctor,
+    chaos,
 ):
     for command in module.COMMANDS:
         hopq.add_command(command)
