@@ -82,7 +82,7 @@ def _checked_alone(chosen: Mapping[str, Any], path: object) -> Fields:
         if given["each_line"] == path == text_file.STDIN:
             raise InvalidInput("stdin cannot be both the job file and the list", "each_line")
         items = options.wire_fields({"each_line": given["each_line"]}, native=True)["each_line"]
-        given["each_line"] = [from_wire(item) for item in items]
+        given["each_line"] = [from_wire(item).encode(errors="surrogateescape") for item in items]
     return given
 
 

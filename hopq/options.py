@@ -183,7 +183,10 @@ def _text(word: Any) -> str:
         raise ValueError(f"expected a string, not {type(word).__name__}; put it in quotes")
     if sys.platform == "win32":
         return to_wire(os.fsdecode(word))
-    return to_wire(os.fsencode(word).decode(errors="surrogateescape"))
+    try:
+        return to_wire(os.fsencode(word).decode(errors="surrogateescape"))
+    except UnicodeEncodeError:  # text from a file, which this locale cannot spell
+        return to_wire(os.fsdecode(word))
 
 
 def _to_wire_map(variables: Mapping[str, str]) -> dict[str, str]:

@@ -54,6 +54,8 @@ def parse(data: bytes, path: Path, kind: type[M]) -> M:
         keys = [str(key) for key in place]
         if error.errors()[0]["type"] == "model_type":
             reason = f"it must be a table, under the line [{'.'.join(keys)}]"
+        elif error.errors()[0]["type"] == "int_type":
+            reason = "it must be a whole number, without quotes"
         elif error.errors()[0]["type"] == "extra_forbidden":
             reason = f"there is no such setting{_suggestion(kind, keys)}"
         name = ".".join(keys)

@@ -189,6 +189,8 @@ def _valid(kind: type[StepSpec | rq.Changes], fields: Fields) -> Any:
         return kind.model_validate(fields)
     except ValidationError as error:
         place, reason = first_problem(error)
+        if error.errors()[0]["type"] == "int_type":
+            reason = "it must be a whole number, without quotes"
         key = str(place[0]) if place else "array"  # the one check across fields: against the items
         raise InvalidInput(reason, "each_line" if key == "items" else key) from None
 

@@ -248,3 +248,29 @@ def test_show_stays_short_for_a_huge_workflow_and_puts_trouble_in_it(running):
     assert [each.name for each in whole.steps] == [*(each.name for each in chain), "bad"]
     assert len(whole.step_counts) == 2_501
     assert len(re.findall(r"(?m)^s\d+ ", running.hopq("show", job.id, "--all").stdout)) == 2_500
+
+
+def test_run_follows_a_parent_index_by_index_and_gives_up_on_the_rest(running):
+    script = f"[ $HOPQ_INDEX != 1 ] && {wait_for_file('go')}"
+    parent = running.submit(script, array="1-3")
+    running.until_counts(parent, failed=1, running=2)
+    words = ("--array", "1-3", "--after-each", parent, "printenv", "HOPQ_INDEX")
+    run = running.spawn("run", *words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    read_until(run.stderr, f"waits for {parent}_2")
+    running.write("go", "")
+    assert (run.communicate(timeout=PATIENCE)[0], run.returncode) == ("2\n3\n", 1)
+
+
+def test_why_counts_the_nodes_that_are_ruled_out_and_update_mends_one_step(running):
+    job = submit_steps(running, step("big", "true", array="1-2", gpus=1), step("small", "true"))
+    why = running.hopq("why", f"{job}_big").stdout.splitlines()
+    waiting = running.json("why", f"{job}_big")["waiting"]
+    assert why[0] == f"{job}_big is queued (2 queued)"
+    assert re.fullmatch(" +impossible +2 nodes .*GPU.*: n1, n2", why[2])
+    assert why[3] == waiting["advice"]
+    running.hopq("update", f"{job}_big", "--gpus", 0, "--retries", 4)
+    running.hopq("wait", job)
+    assert [each.retries or 0 for each in running.client.job(job).steps] == [4, 0]
+    assert re.search(r"\noperator +1 .* 100%", running.hopq("shares").stdout)
+    attempts = running.client.timeline(running.client.job(job).submitted).attempts
+    assert {f"{job}_big_1", f"{job}_big_2", f"{job}_small"} <= {each.task for each in attempts}

@@ -133,6 +133,7 @@ MISSHAPEN = [
     ('command = "x"\nenv = ["A=1"]', "line 2: env: it must be a table"),
     ('command = "x"\nenv = { V = 1.10 }', "env: expected a string, not float; put it in quotes"),
     ('[env]\nA = "1"\ncommand = "x"', "line 1: env: it holds the key command"),
+    ('command = "x"\nretries = "2"', "line 2: retries: it must be a whole number, without quotes"),
     ('command = "x"\ntolerate = 0.05', "line 2: tolerate: expected a string"),
     ('command = "x"\neach_line = []', "line 2: each_line: the list is empty"),
     ('command = "x"\nstraggler_limit = 1', "not a factor above 1"),
