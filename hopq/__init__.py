@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         TaskRange,
         Waiting,
     )
+    from hopq.accounts.client import AccountInfo, Accounts, Issued
     from hopq.client import Client, Job
     from hopq.errors import (
         Forbidden,
@@ -41,17 +42,19 @@ if TYPE_CHECKING:
         WaitTimeout,
     )
     from hopq.inside import adopt
+    from hopq.inspecting import ExecResult
     from hopq.local.cluster import LocalCluster
     from hopq.querying import Shares, Timeline
     from hopq.status import Status
     from hopq.workflow import Step
 
 __all__ = [
-    "Cause", "Client", "Event", "Exclusion", "Forbidden", "Hold", "HoldKind", "HookInfo",
-    "HopqError", "InvalidInput", "Job", "JobDetails", "JobInfo", "LocalCluster", "NoCluster",
-    "NodeInfo", "NodeState", "NotFound", "Outcome", "Progress", "Reason", "Refused", "ResourceInfo",
-    "Share", "Shares", "State", "Status", "Step", "Stop", "StopKind", "Straggler", "Stretch",
-    "TaskInfo", "TaskRange", "Timeline", "Unreachable", "WaitTimeout", "Waiting", "adopt",
+    "AccountInfo", "Accounts", "Cause", "Client", "Event", "Exclusion", "ExecResult", "Forbidden",
+    "Hold", "HoldKind", "HookInfo", "HopqError", "InvalidInput", "Issued", "Job", "JobDetails",
+    "JobInfo", "LocalCluster", "NoCluster", "NodeInfo", "NodeState", "NotFound", "Outcome",
+    "Progress", "Reason", "Refused", "ResourceInfo", "Share", "Shares", "State", "Status", "Step",
+    "Stop", "StopKind", "Straggler", "Stretch", "TaskInfo", "TaskRange", "Timeline", "Unreachable",
+    "WaitTimeout", "Waiting", "adopt",
 ]  # fmt: skip
 
 # Imported on first use, so that a command pays only for what it needs.
@@ -63,8 +66,10 @@ _MODULES = (
     "hopq.workflow",
     "hopq.querying",
     "hopq.status",
+    "hopq.inspecting",
     "hopq.client",
     "hopq.local.cluster",
+    "hopq.accounts.client",
 )
 
 

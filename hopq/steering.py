@@ -104,6 +104,7 @@ class Steering:
         return self._administer(rq.RebootNode, node=node, note=note, requeue=requeue)
 
     def remove_node(self, node: str) -> Outcome:
+        """`Accounts.remove_node` also revokes its account."""
         return self._administer(rq.RemoveNode, node=node)
 
     def _administer(self, kind: type[rq.Request], **fields: object) -> Outcome:
