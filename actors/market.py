@@ -39,6 +39,7 @@ class Needs(NamedTuple):
     gpus: int = 0
     resources: Amounts = ()
     grace: float = 0  # how long it may take to stop, once past its time limit
+    level: int = 0  # the least `Offer.level` of a worker that can run it
 
     @property
     def amounts(self) -> Amounts:

@@ -74,9 +74,10 @@ class NodeActor:
             if refusal := self._refusal(message):
                 return [Publish(addresses.worker(self._name), refusal)]
             if self.node is None:
-                self.node = Node(
-                    NodeRecord(self._name, message.session, message.offer, message.pid)
-                )
+                record = NodeRecord(self._name, message.session, message.offer, message.pid)
+                # After a restore, a node that the backup does not know has used numbers already.
+                record.seq = self._cluster.seq_floor
+                self.node = Node(record)
                 self.node.note("joined", now)
         node = self.node
         if isinstance(message, Asked):

@@ -134,7 +134,10 @@ class SchedulerActor:
 
     def warnings(self, spec: JobSpec, caller: Caller, now: Now) -> tuple[str, ...]:
         """What the submitter of a completed job should know at once."""
-        return warnings_about(spec, caller.user, self.stock, self._explaining(now))
+        warnings = warnings_about(spec, caller.user, self.stock, self._explaining(now))
+        if spec.notify and self._settings.notify.command is None:
+            warnings += ("nobody will be notified, because the site has set no [notify] command",)
+        return warnings
 
     def _explaining(self, now: Now) -> Explainer:
         if self._explainer is None or self._explainer.now != now.steady:

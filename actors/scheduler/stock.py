@@ -35,6 +35,8 @@ def misfits(needs: Needs, node: str, offer: Offer, pooled: Container[str]) -> It
     for key, value in needs.labels:
         if offer.labels.get(key) != value:
             yield f"without the label {key}={value}"
+    if needs.level > offer.level:
+        yield "with a worker that is too old for workflows"
     if needs.cpus > offer.cpus:
         yield f"with fewer than {in_words(CPUS, needs.cpus)}"
     if needs.memory > offer.memory:

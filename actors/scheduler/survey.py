@@ -142,6 +142,8 @@ def what_would_fit(needs: Needs, stock: Stock) -> str:
         changes.append("drop --on-node" + (f" (there is no node {unknown[0]})" if unknown else ""))
     if needs.not_on_node and suiting(not_on_node=()):
         changes.append("drop --not-on-node")
+    if needs.level and (old := suiting(level=0)):
+        changes.append(f"upgrade hopq on {some([room.name for room in old])}")
     changes = changes[:_NAMED] or ["ask for less of several things (see `hopq nodes`)"]
     return ", or ".join([*changes, "add a node that suits it"])
 

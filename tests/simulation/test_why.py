@@ -61,6 +61,11 @@ def test_a_job_of_many_steps_gets_few_warnings():
     assert "at step s97," in warnings[0] and "198 more steps" in warnings[-1]
 
 
+def test_a_notification_that_the_site_cannot_send_is_warned_of():
+    reply = Site().world.ask(rq.Submit, job={"steps": [step("s")], "notify": ["end"]})
+    assert "nobody will be notified" in reply.warnings[0]
+
+
 def test_a_node_that_is_away_is_no_reason_to_warn():
     site = Site(*NODES)
     site.nodes[1].power_off()

@@ -73,6 +73,7 @@ WANTS = st.fixed_dictionaries(
             resources=st.sampled_from([(), (), (), (("l", 1),), (("l", 2),)]),
             **dict.fromkeys(("labels", "on_node", "not_on_node"), st.just(())),
             grace=st.just(0),
+            level=st.just(0),
         ),
         "count": st.integers(1, 3),
         "owner": st.sampled_from("aab"),
