@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from broker.protocol.events import Announcement
     from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
     from broker.protocol.views import (
         Event,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         Waiting,
     )
     from hopq.accounts.client import AccountInfo, Accounts, Issued
+    from hopq.backups import Restoration, backup, restore
     from hopq.client import Client, Job
     from hopq.errors import (
         Forbidden,
@@ -49,12 +51,12 @@ if TYPE_CHECKING:
     from hopq.workflow import Step
 
 __all__ = [
-    "AccountInfo", "Accounts", "Cause", "Client", "Event", "Exclusion", "ExecResult", "Forbidden",
-    "Hold", "HoldKind", "HookInfo", "HopqError", "InvalidInput", "Issued", "Job", "JobDetails",
-    "JobInfo", "LocalCluster", "NoCluster", "NodeInfo", "NodeState", "NotFound", "Outcome",
-    "Progress", "Reason", "Refused", "ResourceInfo", "Share", "Shares", "State", "Status", "Step",
-    "Stop", "StopKind", "Straggler", "Stretch", "TaskInfo", "TaskRange", "Timeline", "Unreachable",
-    "WaitTimeout", "Waiting", "adopt",
+    "AccountInfo", "Accounts", "Announcement", "Cause", "Client", "Event", "Exclusion",
+    "ExecResult", "Forbidden", "Hold", "HoldKind", "HookInfo", "HopqError", "InvalidInput",
+    "Issued", "Job", "JobDetails", "JobInfo", "LocalCluster", "NoCluster", "NodeInfo", "NodeState",
+    "NotFound", "Outcome", "Progress", "Reason", "Refused", "ResourceInfo", "Restoration", "Share",
+    "Shares", "State", "Status", "Step", "Stop", "StopKind", "Straggler", "Stretch", "TaskInfo",
+    "TaskRange", "Timeline", "Unreachable", "WaitTimeout", "Waiting", "adopt", "backup", "restore",
 ]  # fmt: skip
 
 # Imported on first use, so that a command pays only for what it needs.
@@ -63,6 +65,7 @@ _MODULES = (
     "hopq.inside",
     "broker.protocol.states",
     "broker.protocol.views",
+    "broker.protocol.events",
     "hopq.workflow",
     "hopq.querying",
     "hopq.status",
@@ -70,6 +73,7 @@ _MODULES = (
     "hopq.client",
     "hopq.local.cluster",
     "hopq.accounts.client",
+    "hopq.backups",
 )
 
 

@@ -91,6 +91,7 @@ class Client(Inspecting, Steering):
     def check(self, command: Work, **chosen: Unpack[SubmitOptions]) -> tuple[str, ...]:
         """Raises what `submit` would raise, and returns its warnings. Nothing is submitted."""
         job = checked_job(command, chosen)
+        self._connection.whoami()  # a cluster that is away is found before a large job is sent
         return (*doubts(job), *self._connection.ask(rq.CheckJob, rq.Checked, job=job).warnings)
 
 

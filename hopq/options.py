@@ -72,6 +72,7 @@ class JobOptions(TypedDict, total=False):
     node_setup: CommandLine | None
     node_cleanup: CommandLine | None
     hook_timeout: Seconds | None
+    notify: Sequence[str] | str | None
     after: Id | Iterable[Id] | None
     after_any: Id | Iterable[Id] | None
     after_failure: Id | Iterable[Id] | None
@@ -122,7 +123,7 @@ def _convert(name: str, value: Any, native: bool) -> Any:
             return _to_wire_map(value)
         case "cwd" | "output" | "error":
             return _path(name, value, native)
-        case "on_node" | "not_on_node":
+        case "on_node" | "not_on_node" | "notify":
             return _names(value) or None
         case "after" | "after_any" | "after_failure" | "after_each":
             names = _names(value)

@@ -8,6 +8,7 @@ from broker.protocol import limits
 from broker.protocol import requests as rq
 from broker.protocol.attempts import STREAMS, StreamName
 from broker.protocol.base import Model
+from broker.protocol.events import Announcement
 from broker.protocol.units import format_duration, parse_duration
 from broker.protocol.views import (
     Event,
@@ -21,7 +22,7 @@ from broker.protocol.views import (
     TaskInfo,
     TaskRange,
 )
-from hopq import targets
+from hopq import following, targets
 from hopq.connection import Connection
 from hopq.errors import InvalidInput, WaitTimeout
 from hopq.options import Seconds
@@ -153,6 +154,27 @@ class Querying:
             page = self._connection.ask(rq.GetHistory, rq.EventPage, None, after=after, **query)
             yield from page.events
             after = page.next
+
+    def events(
+        self,
+        *,
+        since: int | None = None,
+        last: int | None = None,
+        follow: bool = False,
+        kind: str | Sequence[str] = (),
+        job: Id | None = None,
+        on_note: Callable[[str], None] | None = None,
+    ) -> Iterator[Announcement]:
+        """The cluster's events in order: all that are kept, or with `follow` those to come."""
+        return following.read(
+            self._connection,
+            since=since,
+            last=last,
+            follow=follow,
+            kinds=[kind] if isinstance(kind, str) else kind,
+            job=None if job is None else targets.selector(job).job,
+            on_note=on_note or (lambda _: None),
+        )
 
     def progress(self, of: Id) -> Progress:
         return self._connection.ask(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from broker.protocol.specs import JobSpec
 from hopq.cli import show
-from hopq.cli.following import CannotRun, Follower
+from hopq.cli.follower import CannotRun, Follower
 from hopq.client import Client
 from hopq.errors import Unreachable
 

@@ -150,6 +150,12 @@ job_options = together(
         help="A shell command to run on each of its nodes at the end.",
     ),
     click.option("--hook-timeout", metavar="T", help="The time limit of those two commands."),
+    click.option(
+        "--notify",
+        multiple=True,
+        metavar="WHEN",
+        help="Have the site's notify command tell you of: start, end, fail, hold; or none.",
+    ),
     click.option("--hold", is_flag=True, default=None, help="Start nothing until `hopq release`."),
     click.option("--key", help="Submitting again with the same key returns the same job."),
     click.argument("words", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED),

@@ -45,6 +45,7 @@ key = "k"
 node_setup = "mount"
 node_cleanup = ["umount", "-a"]
 hook_timeout = 30
+notify = ["start,end", "hold"]
 after = 1
 after_any = [2, "3"]
 after_failure = "4,5"
@@ -134,6 +135,7 @@ MISSHAPEN = [
     ('command = "x"\nenv = { V = 1.10 }', "env: expected a string, not float; put it in quotes"),
     ('[env]\nA = "1"\ncommand = "x"', "line 1: env: it holds the key command"),
     ('command = "x"\nretries = "2"', "line 2: retries: it must be a whole number, without quotes"),
+    ('command = "x"\nnotify = "done"', "line 2: notify: "),
     ('command = "x"\ntolerate = 0.05', "line 2: tolerate: expected a string"),
     ('command = "x"\neach_line = []', "line 2: each_line: the list is empty"),
     ('command = "x"\nstraggler_limit = 1', "not a factor above 1"),
@@ -295,7 +297,7 @@ def test_every_option_of_submit_and_of_the_models_is_a_key():
 
 
 def test_the_published_schema_is_made_from_the_models():
-    assert runpy.run_path(ROOT / "docs/make_schema.py")["schema"]() == SCHEMA
+    assert runpy.run_path(ROOT / "docs/write_job_schema.py")["schema"]() == SCHEMA
     jsonschema.Draft7Validator.check_schema(SCHEMA)
 
 

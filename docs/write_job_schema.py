@@ -1,11 +1,11 @@
-"""Writes job.schema.json from the models and the options' help: `python docs/make_schema.py`."""
+"""Writes job.schema.json from the models and the help: `python docs/write_job_schema.py`."""
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from broker.protocol import limits
-from broker.protocol.specs import JobSpec, StepSpec
+from broker.protocol.specs import JobSpec, Occasion, StepSpec
 from hopq.cli.submit import submit
 from hopq.job_file import STEP_KEYS, TOP_KEYS
 from hopq.options import JobOptions
@@ -16,6 +16,7 @@ Schema = dict[str, Any]
 _NUMBER = r"([0-9]+(\.[0-9]+)?|\.[0-9]+)"
 _PIECE = " *[0-9]+( *- *[0-9]+( *: *[0-9]+)?)? *"
 _THROTTLE = "% *0*[1-9][0-9]* *"
+_OCCASION = f" *({'|'.join(get_args(Occasion))}|none) *"
 _TEXT = {"type": ["string", "integer"]}
 
 
@@ -65,6 +66,7 @@ _OWN_FORMS: dict[str, Schema] = {
             {"type": "array", "items": _TEXT, "minItems": 1, "maxItems": limits.ITEMS},
         ]
     },
+    "notify": _one_or_more({"type": "string", "pattern": f"^{_OCCASION}(,{_OCCASION})*$"}),
     "shell": {"type": "boolean"},
     "stop_signal": _TEXT,
     "warn_signal": {"type": "string", "pattern": ".@."},
