@@ -27,6 +27,9 @@ suspect_after = "3s"
 lease = "{LEASE}s"
 """
 
+# For users who have no system account here.
+ANYONE_RUNS = "[node]\nrun_as_self = true\nallow_root = true\n"
+
 
 class Cluster:
     """Commands run in `work`, with `home` as HOPQ_HOME. Nothing is started until `up`."""
