@@ -11,8 +11,9 @@ from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
+from actors import notifier
 from actors.desk import AccountBook, Desk
-from actors.effects import RunReboot
+from actors.effects import RunReboot, Write
 from actors.gate import Gate
 from actors.host.host import Identity, SchedulerHost
 from actors.journal import files
@@ -21,6 +22,7 @@ from actors.messages import Now, RebootFailed
 from actors.settings import RebootPlan, SchedulerSettings
 from broker import topology
 from broker.endpoint import Endpoint, open_transport
+from broker.figures import SchedulerSnapshot, Target
 from broker.protocol import addresses
 from broker.protocol.text import printable
 from broker.transport import AccessDenied, Delivery
@@ -42,10 +44,13 @@ class SchedulerDaemon:
         admins: Collection[str],
         reboot: RebootPlan,
         rebooter: Rebooter,
-        book: AccountBook | None = None,
+        book: AccountBook | None,
+        sender: notifier.Sender,
     ) -> None:
         """With no `book`, accounts are shared: any may do anything, and `admins` are fixed."""
         self._book = book
+        self._sender = sender
+        self._has_connected = asyncio.Event()
         self._gate = Gate(settings.access.admins)
         admins = self._gate.admins if book else admins
         self._transport = open_transport(endpoint, topology.SCHEDULER)
@@ -61,10 +66,12 @@ class SchedulerDaemon:
         self._wake = asyncio.Event()
         self._damage: JournalUnusable | None = None
 
-    async def run(self) -> None:
+    async def run(self, metrics_url: str | None = None) -> None:
         """Runs until canceled, or until the journal or the broker refuses it."""
+        self._identity = replace(self._identity, metrics_url=metrics_url)
         with files.open_journal(self._folder) as journal:
             self._host = self._new_host(journal)
+            self._host.figures.stopwatch = time.perf_counter
             threading.Thread(target=self._verify, daemon=True).start()
             log.info("the scheduler of cluster %s has started", journal.cluster().id)
             try:
@@ -73,17 +80,28 @@ class SchedulerDaemon:
                     self._tasks.create_task(self._desk.run())
                     self._tasks.create_task(self._restore_accounts())
                     self._tasks.create_task(self._work())
+                    self._tasks.create_task(self._notify(journal))
             except ExceptionGroup as group:
                 raise group.exceptions[0] from None
 
     def connected(self) -> None:
         self._host.connected()
+        self._has_connected.set()
         self._wake.set()
 
     def delivered(self, delivery: Delivery) -> None:
         self._inbox.append(delivery)
         self._last_delivery = time.monotonic()
         self._wake.set()
+
+    def snapshot(self) -> SchedulerSnapshot:
+        return self._host.figures.snapshot(self._transport.link(), self._now())
+
+    def trouble(self) -> str | None:
+        return self._transport.link().trouble or self._host.figures.trouble(self._now())
+
+    def targets(self) -> list[Target]:
+        return self._host.figures.targets()
 
     def _new_host(self, journal: Journal) -> SchedulerHost:
         def run_reboot(order: RunReboot) -> None:
@@ -162,6 +180,14 @@ class SchedulerDaemon:
             is_silent = time.monotonic() - self._last_delivery > _SILENCE
             if is_silent and await asyncio.to_thread(self._book.restore):
                 log.warning("the broker had lost the cluster's accounts; they are back")
+
+    async def _notify(self, journal: Journal) -> None:
+        def store(writes: list[Write]) -> None:
+            self._host.store(writes, self._now())
+            self._wake.set()
+
+        await self._has_connected.wait()  # so no other scheduler runs
+        await notifier.serve(journal, self._sender, store)
 
     async def _run_reboot(self, order: RunReboot) -> None:
         if error := await self._rebooter(order.node):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+from broker.figures import Link
 from broker.protocol.addresses import Address
 
 # Well below the default `suspect_after`, so that a broker's restart looks like no node's death.
@@ -72,6 +73,9 @@ class Transport(Outlet, Protocol):
     async def run(self, listener: Listener) -> None:
         """Stays connected until canceled. Only a first connect can raise MailboxTaken or
         AccessDenied: a daemon that has run keeps trying."""
+
+    def link(self) -> Link:
+        """How the connection is doing, for metrics."""
 
 
 class ClientLink(Protocol):

@@ -112,8 +112,11 @@ class Connection:
 
     def _exchange(self, request: rq.Request, expected: type[R], timeout: float) -> rq.Reply:
         """Sends the request again and again under one id, which the scheduler acts on once."""
-        began, delays = time.monotonic(), backoff()
-        deadline, held_back = began + timeout, getattr(request, "wait", 0)
+        # The scheduler needs time to read and store a huge job, and a repeat would cost it again.
+        is_job = isinstance(request, rq.Submit | rq.CheckJob)
+        slack = 4.0 * (len(codec.encode(request)) // 2**19) if is_job else 0
+        began, delays, timeout = time.monotonic(), backoff(), timeout + slack
+        deadline, held_back = began + timeout, getattr(request, "wait", 0) + slack
         inherited, trouble = self._link, None
         while (left := deadline - time.monotonic()) > 0:
             try:

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import getpass
 import logging
-import logging.handlers
 import os
 import re
 import signal
@@ -21,7 +20,7 @@ from broker.endpoint import Endpoint
 from broker.protocol.ids import check_node_name
 from broker.protocol.node_messages import Offer
 from broker.transport import AccessDenied, MailboxTaken
-from hopq import credentials, settings
+from hopq import credentials, logs, observing, settings
 from hopq.connection import invalid
 from hopq.errors import Forbidden, InvalidInput, Refused
 from hopq.home import Home, make_private
@@ -30,11 +29,13 @@ from hopq.local.layout import read_layout
 from hopq.options import OS_NAME
 from node_worker import site_commands
 
-_LOG_BYTES = 20 * 2**20
-
 
 def run_scheduler(
-    home: Home, credentials_file: Path | None, config: Path | None, log_file: Path | None
+    home: Home,
+    credentials_file: Path | None,
+    config: Path | None,
+    log_file: Path | None,
+    log_format: str | None = None,
 ) -> None:
     from actors.daemon import SchedulerDaemon
     from actors.journal.interface import JournalUnusable
@@ -56,18 +57,26 @@ def run_scheduler(
         assert chosen.node.reboot is not None
         return await site_commands.run(chosen.node.reboot, chosen.node.reboot_timeout, node)
 
+    async def notify(variables: Mapping[str, str], text: bytes) -> str | None:
+        how = chosen.notify
+        if how.command is None:
+            return None
+        return await site_commands.run(
+            how.command, how.timeout, None, variables=variables, text=text
+        )
+
     async def serve() -> None:
         daemon = SchedulerDaemon(
-            endpoint, home.journal, chosen, admins, chosen.reboot_plan, reboot, book
+            endpoint, home.journal, chosen, admins, chosen.reboot_plan, reboot, book, notify
         )
-        await daemon.run()
+        await observing.run_scheduler(daemon, home, chosen.monitoring)
 
     gc.set_threshold(50_000, 20, 20)  # a large job makes many objects and no garbage
     home.create()
     make_private(home.journal, set())
     with claim(home.journal, f"a scheduler is already running on the journal in {home.journal}"):
         try:
-            _run(serve(), log_file)
+            _run(serve(), log_file, log_format or chosen.monitoring.log_format)
         except JournalUnusable as error:
             raise Refused(str(error)) from None
         except MailboxTaken:
@@ -89,6 +98,7 @@ def run_worker(
     labels: Mapping[str, str],
     gpus: int | None = None,
     resources: Mapping[str, int] | None = None,
+    log_format: str | None = None,
 ) -> None:
     from node_worker import daemon
     from node_worker import gpus as gpu_devices
@@ -126,7 +136,8 @@ def run_worker(
     make_private(spool, {"keepers", "output", "results"})
     with claim(spool, f"a worker named {name} is already running on the spool {spool}"):
         try:
-            _run(daemon.serve(endpoint, name, spool, offer, chosen, devices), log_file)
+            worker = observing.run_worker(endpoint, name, spool, offer, chosen, devices)
+            _run(worker, log_file, log_format or chosen.monitoring.log_format)
         except (SpoolUnusable, daemon.Dismissed) as error:
             raise Refused(f"the worker {name} cannot run: {error}") from None
         except MailboxTaken:
@@ -192,18 +203,11 @@ def _host_name() -> str:
     return (name if name[:1].isalpha() else f"node-{name}")[:63]
 
 
-def _run(daemon: Coroutine[Any, Any, None], log_file: Path | None) -> None:
+def _run(
+    daemon: Coroutine[Any, Any, None], log_file: Path | None, log_format: str = "text"
+) -> None:
     """Until SIGTERM or Ctrl-C."""
-    handler: logging.Handler = logging.StreamHandler()
-    if log_file:
-        handler = logging.handlers.RotatingFileHandler(
-            log_file, maxBytes=_LOG_BYTES, backupCount=3, encoding="utf-8"
-        )
-    logging.basicConfig(
-        level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler]
-    )
-    logging.raiseExceptions = False  # a full disk is no reason to stop
-    logging.getLogger("pika").setLevel(logging.CRITICAL)  # its failures are reported in our words
+    logs.configure(log_file, log_format)
 
     async def main() -> None:
         task, loop = asyncio.ensure_future(daemon), asyncio.get_running_loop()

@@ -70,4 +70,5 @@ def find_status(connection: Connection, home: Home | None) -> Status:
             dead_letters=pong.dead_letters if pong else None,
         ),
         workers=tuple(workers[name] for name in sorted(workers, key=lambda n: (len(n), n))),
+        metrics_url=pong.metrics_url if pong else None,
     )

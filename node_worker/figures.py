@@ -31,6 +31,7 @@ class Figures:
 
     def watch(self, actor: WorkerActor, transport: Transport) -> None:
         self._actor = actor
+        self._link = transport.link
         self._ordered.clear()
 
     def ordered(self, run: Run) -> None:

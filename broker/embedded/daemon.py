@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import partial
 
 from broker.embedded import frames
+from broker.figures import Link
 from broker.protocol.addresses import Address
 from broker.reconnect import stay_connected
 from broker.topology import EVENTS, Mailbox, exchange_for
@@ -23,9 +24,13 @@ class EmbeddedTransport:
         self._writer: asyncio.StreamWriter | None = None
         self._unconfirmed: dict[int, Callable[[], None]] = {}
         self._numbers = itertools.count()
+        self._connects = self._dead_letters = 0
 
     async def run(self, listener: Listener) -> None:
         await stay_connected(self._path, partial(self._session, listener))
+
+    def link(self) -> Link:
+        return Link(self._writer is not None, False, self._connects, self._dead_letters)
 
     def publish(
         self,
@@ -54,6 +59,7 @@ class EmbeddedTransport:
             self._send({"op": "ack", "tag": tag})
 
     def dead_letter(self, delivery: Delivery, reason: str) -> None:
+        self._dead_letters += 1
         start = delivery.body[:_DEAD_LETTER_BYTES].partition(b'"env"')[0]
         self._send({"op": "dead_letter", "reason": reason}, start)
         self.ack(delivery)
@@ -84,6 +90,7 @@ class EmbeddedTransport:
                                 confirmed()
                         case "ready":
                             self._writer = writer
+                            self._connects += 1
                             connected()
                             listener.connected()
                         case "taken":

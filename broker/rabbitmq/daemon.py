@@ -12,6 +12,7 @@ from pika.exceptions import AMQPError
 
 from broker import topology
 from broker.endpoint import Endpoint, most_telling
+from broker.figures import Link
 from broker.protocol import addresses
 from broker.protocol.addresses import Address
 from broker.rabbitmq.connection import Connection
@@ -37,10 +38,15 @@ class RabbitTransport:
         self._announcer: Publisher | None = None
         self._has_events = asyncio.Event()
         self._early_events: deque[Outgoing] = deque(maxlen=_EARLY_EVENTS)
+        self._connects = self._dead_letters = 0
         self._turn = 0  # which of the broker's hosts to try first
 
     async def run(self, listener: Listener) -> None:
         await stay_connected(str(self._endpoint), partial(self._session, listener))
+
+    def link(self) -> Link:
+        blocked = self._publisher is not None and self._publisher.blocked
+        return Link(self._publisher is not None, blocked, self._connects, self._dead_letters)
 
     def publish(
         self,
@@ -59,6 +65,7 @@ class RabbitTransport:
             channel.basic_ack(tag)
 
     def dead_letter(self, delivery: Delivery, reason: str) -> None:
+        self._dead_letters += 1
         # Published anew, because a plain reject could not say what was wrong.
         headers = {"reason": reason[:1000], "address": delivery.address, "user": delivery.user}
         body = delivery.body[:_DEAD_LETTER_BYTES]
@@ -72,6 +79,7 @@ class RabbitTransport:
             await self._declare(consumer)
             await publisher.open(f"hopq {self._mailbox.owner} publisher")
             self._publisher = publisher
+            self._connects += 1
             connected()
             listener.connected()
             for queue in self._mailbox.queues:

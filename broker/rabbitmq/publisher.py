@@ -29,8 +29,7 @@ class Outgoing:
 
 
 class Publisher:
-    """With `broadcast`, a message is confirmed once the broker has offered it to whoever listens,
-    so that no listener's absence or full queue brings the others repeats."""
+    """With `broadcast`, a message is confirmed even if nobody listens, and is sent only once."""
 
     def __init__(
         self, host: Endpoint, failed: asyncio.Future[Exception], *, broadcast: bool = False
@@ -40,6 +39,10 @@ class Publisher:
         self._broadcast = broadcast
         self._unconfirmed: dict[int, Outgoing] = {}
         self._published = 0
+
+    @property
+    def blocked(self) -> bool:
+        return self._connection.blocked
 
     async def open(self, name: str) -> None:
         connection = self._connection
@@ -86,9 +89,10 @@ class Publisher:
             message = self._unconfirmed.pop(tag, None)
             if message is None:
                 continue
-            if isinstance(frame.method, Basic.Ack) or self._broadcast:
+            if isinstance(frame.method, Basic.Ack):
                 if message.confirmed:
                     message.confirmed()
-            elif message.retries < _NACK_RETRIES:  # a quorum queue is electing a leader
+            elif message.retries < _NACK_RETRIES and not self._broadcast:
+                # A quorum queue is electing a leader.
                 message.retries += 1
                 asyncio.get_running_loop().call_later(0.1 * message.retries, self.send, message)

@@ -46,6 +46,11 @@ _daemon_options = together(
     click.option("--credentials", "credentials_file", type=_FILE, help="A credentials file."),
     _config,
     _log_file,
+    click.option(
+        "--log-format",
+        type=click.Choice(["text", "json"]),
+        help="json writes one object to a line.  [default: log_format in the settings]",
+    ),
 )
 
 
@@ -122,23 +127,24 @@ def _status_rows(state: "Status") -> list[tuple[object, ...]]:
 
     broker, scheduler = state.broker, state.scheduler
     dead = f"{scheduler.dead_letters} dead-lettered" if scheduler.dead_letters else ""
+    metrics = f"metrics at {state.metrics_url}" if state.metrics_url else ""
     return [
         ("broker", word(broker), broker.pid, f"{broker.kind} at {broker.url}"),
-        ("scheduler", word(scheduler), scheduler.pid, dead),
+        ("scheduler", word(scheduler), scheduler.pid, "; ".join(filter(None, [dead, metrics]))),
         *((f"worker {each.name}", word(each), each.pid, "") for each in state.workers),
     ]
 
 
 @command("hopq scheduler --credentials scheduler.toml --config settings.toml")
 @_daemon_options
-def scheduler(credentials_file: Path | None, config: Path | None, log_file: Path | None) -> None:
+def scheduler(**options: Any) -> None:
     """Run the scheduler in the foreground.
 
     Its journal is in HOPQ_HOME.
     """
     from hopq import daemons
 
-    daemons.run_scheduler(Home.find(), credentials_file, config, log_file)
+    daemons.run_scheduler(Home.find(), **options)
 
 
 @command("hopq worker --name n3 --cpus 16 --credentials node.toml")

@@ -70,7 +70,7 @@ class Member(PrivateRabbit):
 
 
 class RabbitCluster:
-    """Members find each other through one port mapper: the first's. The others' own exit at once."""
+    """Members meet through one port mapper: the first to start. The other two exit at once."""
 
     def __init__(self, folder):
         self.members = first, *others = [Member(folder, number) for number in range(3)]

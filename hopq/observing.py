@@ -1,0 +1,90 @@
+"""Runs a daemon with its metrics and health served beside it."""
+
+import logging
+import socket
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from broker.endpoint import Endpoint
+from broker.protocol.node_messages import Offer
+from hopq.errors import Refused
+from hopq.home import Home
+from hopq.local.layout import read_layout
+from hopq.settings import Settings
+from monitoring import pages, ports
+from monitoring.server import serving
+from monitoring.settings import SCHEDULER_PORT, MonitoringSection, ports_in
+from node_worker.keeper import system
+
+if TYPE_CHECKING:
+    from actors.daemon import SchedulerDaemon
+
+log = logging.getLogger("hopq.monitoring")
+
+
+async def run_scheduler(daemon: "SchedulerDaemon", home: Home, chosen: MonitoringSection) -> None:
+    if not chosen.metrics:
+        await daemon.run()
+        return
+    with _schedulers_listener(home, chosen) as listener:
+        url = _announce(ports.address_of(listener, chosen.advertise))
+        with serving(listener, pages.of_scheduler(daemon, system.boot_id())):
+            await daemon.run(url)
+
+
+async def run_worker(
+    endpoint: Endpoint,
+    name: str,
+    spool: Path,
+    offer: Offer,
+    settings: Settings,
+    gpus: Sequence[str],
+) -> None:
+    from node_worker import daemon
+    from node_worker.figures import Figures
+
+    figures, chosen = Figures(offer), settings.monitoring
+    with ExitStack() as stack:
+        if chosen.metrics:
+            listener = _listen(chosen, "worker_port", chosen.worker_port, spool)
+            stack.enter_context(serving(listener, pages.of_worker(figures)))
+            address = ports.address_of(listener, chosen.advertise)
+            _announce(address)
+            offer = offer.model_copy(update={"metrics_address": address})
+        await daemon.serve(endpoint, name, spool, offer, settings, gpus, figures)
+
+
+def _schedulers_listener(home: Home, chosen: MonitoringSection) -> socket.socket:
+    """A port that nobody asked for never keeps a scheduler from starting."""
+    if chosen.scheduler_port is None and read_layout(home) is None:
+        try:
+            return ports.listen(chosen.listen, ports_in(SCHEDULER_PORT), home.journal)
+        except ports.CannotListen as error:
+            if error.port_at_fault:
+                log.warning(
+                    "port %d is taken, so metrics move; set scheduler_port in [monitoring]",
+                    SCHEDULER_PORT,
+                )
+    return _listen(chosen, "scheduler_port", chosen.scheduler_port or 0, home.journal)
+
+
+def _listen(chosen: MonitoringSection, key: str, wanted: int | str, folder: Path) -> socket.socket:
+    try:
+        return ports.listen(chosen.listen, ports_in(wanted), folder)
+    except ports.CannotListen as error:
+        if not error.port_at_fault:
+            raise Refused(
+                f"cannot serve metrics on {chosen.listen}: {error}; change `listen` in [monitoring]"
+            ) from None
+        raise Refused(
+            f"cannot serve metrics on {chosen.listen}, port {wanted}: {error}.\n"
+            f'Set {key} in [monitoring] to another, to a range like "9781-9799", or to 0 for any'
+        ) from None
+
+
+def _announce(address: str) -> str:
+    url = f"http://{address}/metrics"
+    log.info("metrics are at %s", url)
+    return url
