@@ -50,7 +50,8 @@ class Attached:
             with _interrupts_deferred():
                 job = self._client.submit(spec)
                 self._job = job.id
-                self._follower = Follower(self._client, job.id, spec, self._temporary)
+                # As stored: with the site's defaults, and perhaps an earlier job with this key.
+                self._follower = Follower(self._client, job.info(), self._temporary)
             for warning in job.warnings:
                 if not warning.startswith("it will wait"):  # that is told as it happens
                     show.tell(f"hopq: warning: {warning}")

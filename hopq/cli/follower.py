@@ -8,10 +8,10 @@ from typing import NoReturn
 
 from broker.protocol import graph, limits
 from broker.protocol.ids import task_id
-from broker.protocol.specs import JobSpec, StepSpec
+from broker.protocol.specs import StepSpec
 from broker.protocol.states import Cause, HoldKind, Reason, State
 from broker.protocol.units import counted
-from broker.protocol.views import Progress, TaskInfo
+from broker.protocol.views import JobDetails, Progress, TaskInfo
 from broker.transport import backoff
 from hopq import targets
 from hopq.cli import show, words
@@ -38,25 +38,24 @@ class _WillNotStart(Exception):
 
 
 class Follower:
-    def __init__(self, client: Client, job: int, spec: JobSpec, temporary: bool) -> None:
+    def __init__(self, client: Client, job: JobDetails, temporary: bool) -> None:
         self._client = client
-        self._job = targets.selector(job).job
+        self._job = job.id
         self._temporary = temporary
-        self._has_parents = any(spec.joins())
-        self._is_workflow = len(spec.steps) > 1
-        self._is_alone = False
+        self._has_parents = bool(job.after or job.after_any or job.after_failure or job.after_each)
+        self._is_workflow = len(job.steps) > 1
+        self._is_alone = sum(job.counts.values()) == 1
         self._told: str | None = None
         self._stragglers = Stragglers()
         self._looked = time.monotonic()
         # The status of the first task to end badly, for each rank of blame: see `_judge`.
         self._statuses: dict[tuple[bool, bool], int] = {}
-        by_name = {step.name: step for step in spec.steps}
+        by_name = {step.name: step for step in job.steps}
         # A step never comes before one that it waits for, or that one's output would be late.
-        ordered = (by_name[name] for name in graph.in_order(spec.steps))
+        ordered = (by_name[name] for name in graph.in_order(job.steps))
         self._left = sorted(ordered, key=lambda step: bool(step.always))[::-1]
 
     def follow(self) -> int:
-        self._is_alone = sum(self._client.progress(self._job).counts.values()) == 1
         while self._left:
             self._follow_step(self._left.pop())
         ended = self._client.wait(self._job, on_progress=self._check_parents)
