@@ -106,7 +106,7 @@ class Follower:
             if task.state in _BEGUN or (task.started and not task.hold):
                 return True
             if task.state is State.CANCELED:
-                show.tell(f"hopq: {name} canceled: {words.ending(task) or 'it never ran'}")
+                show.tell(f"hopq: {name} never ran: {words.ending(task) or 'canceled'}")
                 self._statuses.setdefault((False, True), 1)
                 return False
             try:

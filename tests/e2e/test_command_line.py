@@ -39,10 +39,12 @@ def on_a_terminal(running, *words, env=None):
 @pytest.mark.parametrize(("path", "each"), list(every_command()), ids=lambda value: str(value)[:25])
 def test_every_command_has_help_with_an_example_that_parses(path, each):
     assert "Example:\n  " in each.get_help(click.Context(each))
-    for line in each.example.splitlines():
-        assert f"hopq {' '.join(path)}" in line
+    assert f"hopq {' '.join(path)}" in each.example.splitlines()[0]
+    commands = dict(every_command())
+    for line in each.example.splitlines():  # later lines may show what to run next
+        named = max((name for name in commands if f"hopq {' '.join(name)}" in line), key=len)
         if "$(" not in line and "|" not in line:
-            each.make_context("hopq", shlex.split(line)[1 + len(path) :])
+            commands[named].make_context("hopq", shlex.split(line)[1 + len(named) :])
 
 
 def test_the_choices_in_the_help_are_the_real_ones():
