@@ -18,7 +18,7 @@ from broker.protocol.requests import ExecReply
 from broker.protocol.text import printable
 from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery
-from node_worker import health, logs, site_commands
+from node_worker import accounts, health, logs, site_commands
 from node_worker.actor import WorkerActor
 from node_worker.attempt_log import log_news
 from node_worker.execs import Execs
@@ -103,10 +103,11 @@ class _Session:
         self._gpus = gpus
         self._figures = figures
         self._settings = settings
-        self._results = ResultsFiles(self._spool.path)
+        self._results = ResultsFiles(self._spool)
         self._pool = KeeperPool(
             self._spool, self._results, name, settings, self._handle, self._background
         )
+        self._reader = logs.Reader(self._spool.outputs, settings.node)
         self._execs = Execs(self._spool.path, self._find_keeper, self._background)
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = float("inf")
@@ -117,7 +118,7 @@ class _Session:
         recovered = await self._pool.recover()
         self._actor = WorkerActor(session, self._offer, os.getpid(), joined, recovered, self._gpus)
         self._figures.watch(self._actor, self._transport)
-        self._results.keep_only(self._actor.results.files)
+        self._actor.results.keep_only(self._results.keep_only(self._actor.results.files))
         running = len(self._actor.holdings.running)
         log.info("the worker of %s has started, and took back %d running", self._name, running)
         try:
@@ -198,7 +199,9 @@ class _Session:
                     confirmed=partial(self._handle, Confirmed(effect.number)),
                 )
             case WriteResults():
-                self._results.write(effect)
+                self._results.write(
+                    effect, accounts.switches_for(effect.owner, self._settings.node)
+                )
             case DropResults(name):
                 self._results.drop(name)
             case Forget(seqs):
@@ -229,7 +232,7 @@ class _Session:
             return any((h.task, h.attempt) == (order.task, order.attempt) for h in running)
 
         if addresses.split(order.client)[0] == "client":
-            output = await logs.read_output(self._spool.outputs, order, is_running)
+            output = await self._reader.read_output(order, is_running)
             self._transport.publish(Address(order.client), codec.encode(output))
 
     async def _exec(self, order: RunExec) -> None:

@@ -40,6 +40,10 @@ class Fetching:
     def __init__(self, in_use: Iterable[str]) -> None:
         self.files = {name: _File(_KEEP_SENT) for name in in_use}
 
+    def keep_only(self, names: Collection[str]) -> None:
+        """The others' files have gone, and are made again if they are needed."""
+        self.files = {name: file for name, file in self.files.items() if name in names}
+
     def is_whole(self, name: str) -> bool:
         return self.files[name].request is None
 

@@ -32,6 +32,7 @@ class KeeperLink(asyncio.Protocol):
         self.plan: object = None
         self.stop_within: list[float] = [0, 0]
         self.runs = 0
+        self.user: str | None = None  # whose tasks alone it runs, from its first on
         self.can: list[str] = []  # what it does that the first keepers did not
         self.idle_since = 0.0
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from broker.protocol.attempts import Result, Start
+from broker.protocol.node_messages import Launch
 from broker.protocol.states import Cause
-from node_worker import plans
+from node_worker import accounts, plans
 from node_worker.keeper import lines, system
 from node_worker.keeper.lines import Line
 from node_worker.keeper_link import KeeperLink
@@ -31,6 +33,7 @@ log = logging.getLogger("hopq.worker")
 
 _RUNS_PER_KEEPER = 5_000  # so that no record grows without end
 _IDLE_SECONDS = 60.0
+_IDLE_KEEPERS = 64  # beyond these, starting one for a user retires another user's
 _STOP_MARGIN = 5.0
 
 
@@ -67,28 +70,27 @@ class KeeperPool:
         return [held for group in found for held in group]
 
     def run(self, order: Run) -> None:
-        seq, line = order.item.seq, plans.run(order, self._node)
+        seq, launch, line = order.item.seq, order.launch, plans.run(order, self._node)
+        key, trouble = plans.plan_key(launch), "HOPQ_RESULTS cannot be written"
         try:
-            if order.launch.results:
+            if launch.results:
                 line["results"] = self._results.for_keeper(order)
-        except OSError as error:
-            self._fail_soon(order, f"HOPQ_RESULTS cannot be written: {error.strerror}")
+            trouble = "cannot make a folder for other users' tasks"
+            plan = self._plan_for(launch, key)
+            trouble = "cannot start a keeper"
+            link = self._keeper_for(launch.owner)
+        except accounts.NotAllowed as error:
+            self._fail_soon(order, str(error), node_at_fault=False)
             return
-        try:
-            link = self._idle.pop() if self._idle else self._start()
         except OSError as error:
-            self._fail_soon(order, f"cannot start a keeper: {error.strerror}")
+            self._fail_soon(order, f"{trouble}: {error.strerror}")
             return
         link.runs += 1
         self._hold(link.name, seq, link.runs)
         needed = link.runs - next(iter(self._needed[link.name].values())) + 1
-        key = plans.plan_key(order.launch)
         data = lines.pack(line | {"needed": needed})
-        if link.plan != key:
-            if self._last_plan[0] != key:
-                self._last_plan = key, plans.plan(order.launch, self._settings, self._spool.outputs)
-            plan = self._last_plan[1]
-            link.plan, link.stop_within, data = key, plan["stop_within"], lines.pack(plan) + data
+        if link.plan != (sent := (key, plan.get("public"))):
+            link.plan, link.stop_within, data = sent, plan["stop_within"], lines.pack(plan) + data
         link.send(data)
         self._busy[seq] = link, order
         self._launching[seq] = system.clock()
@@ -133,6 +135,27 @@ class KeeperPool:
     def hang_up(self) -> None:
         for link in [*self._idle, *(link for link, _ in self._busy.values())]:
             link.hang_up()
+
+    def _plan_for(self, launch: Launch, key: object) -> Line:
+        if self._last_plan[0] != key:
+            account = accounts.wanted(launch.owner, self._settings.node)
+            self._last_plan = key, plans.plan(launch, self._settings, self._spool.outputs, account)
+        plan = self._last_plan[1]
+        if plan["account"]:  # each time, for it may have been cleared away
+            plan["public"] = os.fspath(self._spool.public.make())
+        return plan
+
+    def _keeper_for(self, user: str) -> KeeperLink:
+        for at in reversed(range(len(self._idle))):
+            if self._idle[at].user in (user, None):
+                link = self._idle.pop(at)
+                break
+        else:
+            if len(self._idle) >= _IDLE_KEEPERS:
+                self._retire(self._idle.pop(0))
+            link = self._start()
+        link.user = user
+        return link
 
     def _start(self) -> KeeperLink:
         link = KeeperLink.start(self._spool, self._settings.node.cgroups, self._on_line)

@@ -24,9 +24,9 @@ from node_worker.messages import (
 )
 from node_worker.settings import WorkerSettings
 
-# What a task gets from its node when it comes with no environment of its own.
+# What a task with no environment of its own gets from its node. The keeper adds its account's.
 _BASICS = (
-    "PATH HOME USER LOGNAME LANG TMPDIR SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT TEMP TMP "
+    "PATH LANG SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT TEMP TMP "
     "USERNAME USERPROFILE APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES"
 )
 # A job that was submitted from inside a task must not take these for its own.
@@ -40,7 +40,10 @@ def plan_key(launch: Launch) -> tuple[object, ...]:
     return launch.job, step.name, launch.generation, launch.revision, step.cpus, version
 
 
-def plan(launch: Launch, settings: WorkerSettings, outputs: str) -> Line:
+def plan(
+    launch: Launch, settings: WorkerSettings, outputs: str, account: Line | None = None
+) -> Line:
+    """Relative paths, which a client on another system sends, start from the account's home."""
     step, spool = launch.step, settings.spool
     base = launch.env
     if base is None:
@@ -52,7 +55,10 @@ def plan(launch: Launch, settings: WorkerSettings, outputs: str) -> Line:
         "op": "plan",
         "job": launch.job,
         "command": command(step.command),
-        "cwd": step.cwd and from_wire(_absolute(step.cwd)),
+        "cwd": step.cwd and from_wire(step.cwd),
+        "owner": launch.owner,
+        "account": account,
+        "personalize": launch.env is None,
         "env": {from_wire(name): from_wire(value) for name, value in (env | step.env).items()},
         "umask": launch.umask,
         "grace": step.grace or 0,
@@ -134,7 +140,7 @@ def run(order: Run, node: str) -> Line:
             if sys.platform == "win32" and path.lower() in ("/dev/null", os.devnull):
                 path = os.devnull
             else:
-                path = _absolute(os.path.join(step.cwd or "", path))
+                path = os.path.join(step.cwd or "", path)
             own = launch.tasks == 1 or varies_by_task(template)
             line[name] = {
                 "path": from_wire(path),
@@ -169,8 +175,3 @@ def order(effect: KeeperOrder) -> Line:
 
 def command(words: tuple[str, ...] | str) -> list[str] | str:
     return from_wire(words) if isinstance(words, str) else [from_wire(word) for word in words]
-
-
-def _absolute(path: str) -> str:
-    """A client on another operating system sends paths as they were typed."""
-    return path if os.path.isabs(path) else os.path.join(os.path.expanduser("~"), path)

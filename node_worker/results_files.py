@@ -1,4 +1,4 @@
-"""The files that tasks find in HOPQ_RESULTS: one for each step, in the spool."""
+"""The files that tasks find in HOPQ_RESULTS: one for each step."""
 
 import contextlib
 import os
@@ -10,42 +10,60 @@ from node_worker import fetching
 from node_worker.keeper import results
 from node_worker.keeper.lines import Line
 from node_worker.messages import Run, WriteResults
+from node_worker.spool import Spool
 
 
 class ResultsFiles:
-    def __init__(self, spool: str) -> None:
-        self._folder = Path(spool, "results")
+    def __init__(self, spool: Spool) -> None:
+        self._private = Path(spool.path, "results")
+        self._public = spool.public
+        self._files: dict[str, tuple[Path, int]] = {}  # with its size
         self._failed: dict[str, OSError] = {}
 
-    def write(self, order: WriteResults) -> None:
+    def write(self, order: WriteResults, for_another_user: bool) -> None:
         """A failure is kept for the attempts that need the file."""
         if order.name in self._failed:
             return
-        path = os.fspath(self._folder / f"{order.name}.json")
         try:
             if order.first:
-                self._folder.mkdir(0o700, exist_ok=True)
-                with results.create(path) as file:
+                folder = self._public.make() if for_another_user else self._private
+                folder.mkdir(0o700, exist_ok=True)
+                path = folder / f"{order.name}.json"
+                with results.create(os.fspath(path)) as file:
                     file.write(results.EMPTY)
+            else:
+                path = self._files[order.name][0]
             with open(path, "r+b") as file:
                 results.extend(file, _entries(order.tasks))
+                self._files[order.name] = path, file.seek(0, os.SEEK_END)
         except OSError as error:
             self.drop(order.name)
             self._failed[order.name] = error
 
     def for_keeper(self, run: Run) -> Line:
         name = fetching.name_for(run.launch)
+        assert name is not None
         if name in self._failed:
             raise self._failed[name].with_traceback(None)
-        shared = os.fspath(self._folder / f"{name}.json")
-        return {"shared": shared, "own": _entries(run.item.upstream or ())}
+        path, size = self._files[name]
+        return {"shared": os.fspath(path), "size": size, "own": _entries(run.item.upstream or ())}
 
     def drop(self, name: str) -> None:
         self._failed.pop(name, None)
-        _remove(self._folder.glob(f"{name}.*"))
+        self._files.pop(name, None)
+        _remove(self._find(f"{name}.*json"))
 
-    def keep_only(self, names: Collection[str]) -> None:
-        _remove(path for path in self._folder.glob("*") if path.name.split(".")[0] not in names)
+    def keep_only(self, names: Collection[str]) -> set[str]:
+        """After a restart. Returns those of `names` whose files are there."""
+        _remove(path for path in self._find("*.json") if path.name.split(".")[0] not in names)
+        for path in self._find("*.json"):
+            if path.stem in names:
+                self._files[path.stem] = path, path.stat().st_size
+        return set(self._files)
+
+    def _find(self, pattern: str) -> list[Path]:
+        folders = filter(None, [self._private, self._public.find()])
+        return [path for folder in folders for path in folder.glob(pattern)]
 
 
 def _entries(tasks: Iterable[Upstream]) -> list[str]:
@@ -53,6 +71,6 @@ def _entries(tasks: Iterable[Upstream]) -> list[str]:
 
 
 def _remove(paths: Iterable[Path]) -> None:
-    for path in list(paths):
+    for path in paths:
         with contextlib.suppress(OSError):
             path.unlink()

@@ -15,7 +15,8 @@ async def end_keepers(folder: Path) -> None:
     """Their tasks get a short grace, and are recorded as lost, to run again when a node is up."""
     spool = Spool(folder)
     await asyncio.gather(*(_end(spool, name) for name in spool.keeper_names()))
-    ResultsFiles(spool.path).keep_only(())
+    ResultsFiles(spool).keep_only(())
+    spool.public.remove()
 
 
 async def _end(spool: Spool, name: str) -> None:

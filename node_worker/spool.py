@@ -5,12 +5,14 @@ import json
 import os
 import secrets
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from broker.protocol.node_messages import Session
 from node_worker.keeper import layout, lines, system
 from node_worker.keeper.lines import Line
 from node_worker.messages import Join
+from node_worker.public_folder import PublicFolder
 
 FORMAT = 1
 _HEAD_LINES = 3  # born, guard, keeper
@@ -41,6 +43,7 @@ class Spool:
     def __init__(self, folder: Path, outputs: Path | None = None) -> None:
         self.path = os.fspath(folder.absolute())
         self.outputs = os.fspath((outputs or folder / "output").absolute())
+        self.public = PublicFolder(self.path)
         self._identity_file = folder / "identity.json"
 
     def begin_session(self, node: str) -> tuple[Session, Join | None]:
@@ -73,7 +76,8 @@ class Spool:
         return sorted(path.stem for path in Path(layout.keepers(self.path)).glob("*.record"))
 
     def append(self, keeper: str, line: Line) -> None:
-        with open(layout.record(self.path, keeper), "ab", buffering=0) as file:
+        private = partial(os.open, mode=0o600)
+        with open(layout.record(self.path, keeper), "ab", buffering=0, opener=private) as file:
             file.write(b"\n" + lines.pack(line))
 
     def read(self, keeper: str) -> Record:
@@ -99,7 +103,10 @@ class Spool:
         return record
 
     def remove(self, keeper: str) -> None:
-        for path in (layout.door(self.path, keeper), layout.record(self.path, keeper)):
+        paths = [layout.door(self.path, keeper), layout.record(self.path, keeper)]
+        if public := self.public.find():
+            paths.insert(0, os.path.join(public, os.path.basename(paths[0])))
+        for path in paths:
             with contextlib.suppress(OSError):
                 os.unlink(path)
 

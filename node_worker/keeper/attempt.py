@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 from node_worker.keeper import layout, results, system
+from node_worker.keeper.account import Account
 from node_worker.keeper.custody import LaunchError
 from node_worker.keeper.lines import Line
 from node_worker.keeper.output import Spooled, Tail, UserFile
@@ -21,10 +22,18 @@ class Attempt:
     """The `Processes` of a Custody."""
 
     def __init__(
-        self, door: str, plan: Line, order: Line, tree: system.Tree, loop: system.Loop
+        self,
+        door: str,
+        plan: Line,
+        order: Line,
+        account: Account,
+        tree: system.Tree,
+        loop: system.Loop,
     ) -> None:
+        self._account = account
         self._plan = plan
         self._order = order
+        self._env = account.variables | plan["env"] if plan.get("personalize") else plan["env"]
         self._variables = order["variables"] | {"HOPQ_KEEPER": door}
         self._tree = tree
         self._loop = loop
@@ -57,13 +66,9 @@ class Attempt:
     ) -> tuple[int, tuple[int, int, int]]:
         """For `hopq exec`. Its pid, and the keeper's ends of its stdin, stdout and stderr."""
         pids = " ".join(map(str, self.pids()[:_PIDS_SHOWN]))
-        env = self._plan["env"] | self._variables | {"HOPQ_PIDS": pids, "HOPQ_EXEC": session}
-        with (
-            self._in_its_folder(),
-            contextlib.ExitStack() as theirs,
-            contextlib.ExitStack() as ours,
-        ):
-            with _launching(command):
+        env = self._env | self._variables | {"HOPQ_PIDS": pids, "HOPQ_EXEC": session}
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+            with _launching(command), self._in_its_folder(), self._account.assumed():
                 given, kept = _three_pipes()
                 for child_end, own_end in zip(given, kept, strict=True):
                     theirs.callback(os.close, child_end)
@@ -102,6 +107,7 @@ class Attempt:
         pipes.append(self._loop.pipe(self._script_output.write))
         env = dict(os.environ) | self._variables
         env.pop("HOPQ_ITEM", None)
+        env["HOPQ_USER"] = self._plan["owner"]
         with _launching(command := self._plan[role]["command"]):
             return self._tree.spawn(command, env, pipes[0], pipes[0])
 
@@ -110,27 +116,31 @@ class Attempt:
         if role == "task" and "results" in self._order:
             self._provide_results(self._order["results"])
         with self._in_its_folder():
-            if role == "task":
-                self.facts["started"] = time.time()
-                self._open_output()
             ends = []
-            for sink in self._sinks.values():
-                if isinstance(sink, Spooled):
-                    pipes.append(self._loop.pipe(sink.write))
-                ends.append(pipes[-1] if isinstance(sink, Spooled) else sink.descriptor)
+            with self._account.assumed():  # pipes too, or it could not open /dev/stdout
+                if role == "task":
+                    self.facts["started"] = time.time()
+                    self._open_output()
+                for sink in self._sinks.values():
+                    if isinstance(sink, Spooled):
+                        pipes.append(self._loop.pipe(sink.write))
+                    ends.append(pipes[-1] if isinstance(sink, Spooled) else sink.descriptor)
             command = plan["command"] if role == "task" else plan[role]["command"]
-            env = plan["env"] | self._variables | variables
+            env = self._env | self._variables | variables
             memory = plan.get("memory", 0) if role == "task" else 0
             with _launching(command):
-                return self._tree.spawn(command, env, ends[0], ends[1], memory)
+                return self._tree.spawn(command, env, ends[0], ends[1], memory, self._account)
 
     @contextlib.contextmanager
     def _in_its_folder(self) -> Iterator[None]:
-        cwd = self._plan["cwd"] or os.path.expanduser("~")
+        cwd = self._plan["cwd"] or self._account.home
+        if not os.path.isabs(cwd):
+            cwd = os.path.join(self._account.home, cwd)
         before = os.umask(self._plan["umask"])
         try:
             try:
-                os.chdir(cwd)
+                with self._account.assumed():
+                    os.chdir(cwd)
             except OSError as error:
                 raise _launch_error(f"cannot enter the folder {cwd!r}", error) from error
             yield
@@ -143,10 +153,12 @@ class Attempt:
         try:
             if given["own"]:
                 path = self._own_results = results.own_path(path, self._order["seq"])
-                results.combine(given["shared"], given["own"], path)
+                results.combine(given["shared"], given["size"], given["own"], path)
+            self._account.give(path)
         except OSError as error:
             fault = f"HOPQ_RESULTS cannot be written: {error.strerror}"
-            raise LaunchError(fault, node_at_fault=True) from error
+            # A file that is too short to add to was cut by its user.
+            raise LaunchError(fault, node_at_fault=error.errno != errno.EINVAL) from error
         self._variables["HOPQ_RESULTS"] = path
 
     def _open_output(self) -> None:
@@ -162,7 +174,7 @@ class Attempt:
                 self._sinks[name] = self._sinks["stdout"]
             else:
                 try:
-                    self._sinks[name] = UserFile(target)
+                    self._sinks[name] = UserFile(target, self._account)
                 except OSError as error:
                     failure = _launch_error(f"cannot write to {target['path']!r}", error)
                     failure.node_at_fault &= error.errno != errno.EAGAIN  # someone holds a lease

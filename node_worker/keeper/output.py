@@ -8,12 +8,25 @@ import stat
 import sys
 
 from node_worker.keeper import layout
+from node_worker.keeper.account import Account
 from node_worker.keeper.lines import Line
 
 _TAIL_BYTES = 2048
 _TAIL_LINES = 20
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _NO_WAIT: int = getattr(os, "O_NONBLOCK", 0)
+
+
+def read_part(path: str, offset: int, size: int, expected: os.stat_result | None = None) -> bytes:
+    """Only of a plain file, and the expected one: a user can make its name lead anywhere."""
+    facts = expected or os.stat(path)
+    if not stat.S_ISREG(facts.st_mode):
+        return b""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_WAIT)) as file:
+        if not os.path.samestat(facts, os.fstat(file.fileno())):
+            return b""
+        file.seek(offset)
+        return file.read(size)
 
 
 class Tail:
@@ -83,11 +96,19 @@ class Spooled:
 
 
 class UserFile:
-    """A file that the task writes to directly. The attempt's part is from `start` to the end."""
+    """A file that the task writes to directly. The attempt's part is from `start` to the end.
 
-    def __init__(self, target: Line) -> None:
+    It is created while `account` is assumed.
+    """
+
+    def __init__(self, target: Line, account: Account) -> None:
+        self._account = account
         self._path: str = target["path"]
         self._name: str = target["name"]  # the same, as it is written on the wire
+        if self._path != os.devnull and not os.path.isabs(self._path):
+            self._path, self._name = (
+                os.path.join(account.home, p) for p in (self._path, self._name)
+            )
         os.makedirs(os.path.dirname(self._path) or ".", exist_ok=True)
         # Without waiting, or a FIFO that nobody reads would stop the keeper.
         flags = _APPEND | _NO_WAIT | (os.O_TRUNC if target["truncate"] else 0)
@@ -102,11 +123,15 @@ class UserFile:
     def close(self, with_tail: bool) -> Line | None:
         size, tail = max(self._length() - self._start, 0), Tail()
         with contextlib.suppress(OSError):
-            os.close(self.descriptor)
             if with_tail and size:
-                with open(self._path, "rb") as file:
-                    file.seek(self._start + max(size - _TAIL_BYTES, 0))
-                    tail.write(file.read(_TAIL_BYTES))
+                offset, written = (
+                    self._start + max(size - _TAIL_BYTES, 0),
+                    os.fstat(self.descriptor),
+                )
+                with self._account.assumed():
+                    tail.write(read_part(self._path, offset, _TAIL_BYTES, written))
+        with contextlib.suppress(OSError):
+            os.close(self.descriptor)
         return {"path": self._name, "start": self._start, "size": size, "tail": tail.encoded()}
 
     def _length(self) -> int:

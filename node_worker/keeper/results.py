@@ -22,9 +22,9 @@ def own_path(shared: str, seq: int) -> str:
     return f"{shared.removesuffix('.json')}.{seq}.json"
 
 
-def combine(shared: str, own: Sequence[str], path: str) -> None:
-    """A task's own file: its step's entries, and then its own."""
+def combine(shared: str, size: int, own: Sequence[str], path: str) -> None:
+    """A task's own file: its step's entries, and then its own. A user may have grown `shared`."""
     with open(shared, "rb") as source, create(path) as file:
-        while data := source.read(2**20):
-            file.write(data)
+        while data := source.read(min(size, 2**20)):
+            size -= file.write(data)
         extend(file, own)

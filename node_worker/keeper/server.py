@@ -7,16 +7,19 @@ import time
 from functools import partial
 
 from node_worker.keeper import layout, lines, system
+from node_worker.keeper.account import OWN
 from node_worker.keeper.attempt import Attempt
 from node_worker.keeper.custody import LIVE, Custody, LaunchError, Phase
 from node_worker.keeper.lines import Line
 from node_worker.keeper.meter import Meter
+from node_worker.keeper.task_door import TaskDoor
 from node_worker.keeper.visits import Visits
 
 _ATTACH_WITHIN = 10.0
 # A task that is over by then is reported once, not twice.
 _REPORT_START_AFTER = 0.01
 _SHUTDOWN_GRACE = 5.0
+_TRUST_ACCOUNT_FOR = 30.0  # so that a long array follows a change of its user's groups
 
 
 class Keeper:
@@ -32,6 +35,8 @@ class Keeper:
         self._worker: socket.socket | None = None
         self._peers: dict[socket.socket, lines.Unpacker] = {}
         self._plan: Line = {}
+        self._account, self._account_until = OWN, 0.0
+        self._task_door: TaskDoor | None = None
         self._current: tuple[Attempt, Custody] | None = None
         self._meter = Meter(tree, 0, 0)
         self._visits = Visits(tree)
@@ -50,6 +55,7 @@ class Keeper:
             if self._current is None:
                 needed = self._worker or self._unrecorded
                 if self._retiring or (not needed and now >= self._leave_at):
+                    self._close_task_door()
                     return
                 due = float("inf") if needed else self._leave_at
             self._loop.wait(due - system.clock())
@@ -120,7 +126,9 @@ class Keeper:
                 self._attach(peer)
             elif line["op"] == "adopt":
                 with contextlib.suppress(OSError):
-                    peer.sendall(lines.pack({"op": "adopted", "error": self._adopt(line["pid"])}))
+                    peer.sendall(
+                        lines.pack({"op": "adopted", "error": self._adopt(line.get("pid"))})
+                    )
             elif line["op"] == "exec":
                 self._exec(peer, line)
             elif line["op"] == "input":
@@ -156,7 +164,7 @@ class Keeper:
     def _obey(self, order: Line, now: float) -> None:
         op = order["op"]
         if op == "plan":
-            self._plan = order
+            self._plan, self._account_until = order, 0.0
         elif op == "run":
             self._begin(order, now)
         elif op == "retire":
@@ -191,7 +199,16 @@ class Keeper:
         if self._current or self._retiring or now >= order["lease"]:
             self._tell({"op": "declined", "seq": order["seq"]})
             return
-        attempt = Attempt(self._door, self._plan, order, self._tree, self._loop)
+        try:
+            door = self._prepare_for_user(now)
+        except LaunchError as error:
+            self._refuse(order, str(error), error.node_at_fault)
+            return
+        now = system.clock()
+        if now >= order["lease"]:  # looking the account up took that long
+            self._tell({"op": "declined", "seq": order["seq"]})
+            return
+        attempt = Attempt(door, self._plan, order, self._account, self._tree, self._loop)
         try:
             # Before the start: an attempt with no record has never run.
             start = {"op": "start", "facts": attempt.facts, "needed": order.get("needed")}
@@ -199,15 +216,44 @@ class Keeper:
                 start["gpus"] = order["gpus"]
             self._write(start | {key: self._plan.get(key) for key in ("holding", "stop_within")})
         except OSError as error:
-            fault = f"the spool cannot be written: {error.strerror}"
-            failure = {"cause": "launch_failed", "error": fault, "node_fault": fault}
-            self._tell({"op": "ended", "facts": attempt.facts | failure | {"ended": time.time()}})
+            self._refuse(order, f"the spool cannot be written: {error.strerror}", True)
             return
         self._unrecorded = None
         self._start_news_at = now + _REPORT_START_AFTER
         custody = Custody(self._plan, order["time_limit"], order["lease"], attempt, now)
         self._current = attempt, custody
         self._meter = Meter(self._tree, self._plan.get("memory", 0), now)
+
+    def _prepare_for_user(self, now: float) -> str:
+        """Finds the task's account. Returns the door that it can reach."""
+        if now >= self._account_until:
+            wanted = self._plan.get("account")
+            self._account = system.find_account(wanted) if wanted else OWN
+            self._account_until = now + _TRUST_ACCOUNT_FOR
+        if self._account.uid is None:
+            return self._door
+        path, door = (
+            os.path.join(self._plan["public"], os.path.basename(self._door)),
+            self._task_door,
+        )
+        if door is None or (door.path, door.uid) != (path, self._account.uid):
+            self._close_task_door()
+            try:
+                self._task_door = TaskDoor(path, self._account, self._loop, self._adopt)
+            except OSError as error:
+                raise LaunchError(f"cannot create {path}: {error.strerror}", 126, True) from error
+        return path
+
+    def _close_task_door(self) -> None:
+        if self._task_door:
+            self._task_door.close()
+            self._task_door = None
+
+    def _refuse(self, order: Line, why: str, node_at_fault: bool) -> None:
+        facts = {key: order[key] for key in ("seq", "task", "attempt")}
+        facts |= {"started": time.time(), "ended": time.time(), "cause": "launch_failed"}
+        facts |= {"error": why, "node_fault": why if node_at_fault else None}
+        self._tell({"op": "ended", "facts": facts})
 
     def _exec(self, peer: socket.socket, order: Line) -> None:
         self._advance(system.clock())
@@ -223,15 +269,18 @@ class Keeper:
             with contextlib.suppress(OSError):
                 peer.sendall(lines.pack(line))
 
-    def _adopt(self, pid: int) -> str | None:
+    def _adopt(self, pid: object) -> str | None:
+        if not isinstance(pid, int) or not 0 < pid < 2**31:
+            return "that is not a process id"
         if self._current is None or self._current[1].phase in (Phase.KILL, Phase.EPILOG):
             return "its task has ended"
         try:
-            process = self._tree.adopt(pid)
+            process = self._tree.adopt(pid, self._account)
         except OSError as error:
             return error.strerror or str(error)
         with contextlib.suppress(OSError):  # for the worker, should this keeper be killed
-            self._write({"op": "adopted", "process": process})
+            user = [] if self._account.uid is None else [self._account.uid]
+            self._write({"op": "adopted", "process": [*process, *user]})
         return None
 
     def _shut_down(self, now: float) -> None:

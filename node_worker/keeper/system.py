@@ -16,7 +16,9 @@ if sys.platform == "win32":
         terminate,
     )
     from node_worker.keeper.windows.tree import Tree
+    from node_worker.keeper.windows.users import find_account
 else:
+    from node_worker.keeper.linux.accounts import find_account
     from node_worker.keeper.linux.door import accept, connect, listen
     from node_worker.keeper.linux.guard import contain, release, start_keeper, sweep
     from node_worker.keeper.linux.loop import Loop
@@ -40,6 +42,7 @@ __all__ = [
     "clock",
     "connect",
     "contain",
+    "find_account",
     "identify",
     "is_alive",
     "kill",

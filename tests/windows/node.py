@@ -28,15 +28,19 @@ class WindowsNode:
         self.spool = self.home / "nodes" / NAME
         self._workers = []
 
-    def start_worker(self, *, settings=None, cable=None, stand_in=False):
+    def start_worker(self, *, settings="", cable=None, stand_in=False, run_as_self=True):
         """With `stand_in`, its keepers deliver CTRL_BREAK as programs/stand_in.py does."""
         cluster = self.cluster
         account = cluster.home / "node.credentials.toml"
         if cable:
             credentials.write(account := cluster.work / "cable.toml", cable.endpoint)
         flags = ["--name", NAME, "--cpus", 4, "--credentials", windows_path(account)]
-        if settings:
-            flags += ["--config", windows_path(cluster.write("windows.toml", settings))]
+        # The tests' broker accounts are not the worker's, and Windows cannot switch to them.
+        own = f"[node]\nrun_as_self = {str(run_as_self).lower()}\n"
+        settings = (
+            settings.replace("[node]\n", own) if "[node]\n" in settings else f"{settings}\n{own}"
+        )
+        flags += ["--config", windows_path(cluster.write("windows.toml", settings))]
         joins = self._joins()
         worker = self.wine.start(
             PYTHON,

@@ -54,14 +54,19 @@ def sweep(name: str, door: str, adopted: Sequence[Sequence[int]]) -> list[int]:
     an ancestor's.
     """
     cgroup = Cgroup.of(name)
-    marker = b"\0HOPQ_KEEPER=" + os.fsencode(door) + b"\0"
-    found = list(filter(None, map(procfs.current, adopted)))
+    ending = b"/" + os.fsencode(os.path.basename(door))  # either of its doors
+    found = []
     inside = cgroup.pids() if cgroup else set()
     for each in filter(None, map(procfs.stat, procfs.all_pids())):
         with contextlib.suppress(OSError), open(f"/proc/{each.pid}/environ", "rb") as file:
-            if each.pid in inside or marker in b"\0" + file.read():
+            marks = (v for v in file.read().split(b"\0") if v.startswith(b"HOPQ_KEEPER="))
+            if each.pid in inside or any(mark.endswith(ending) for mark in marks):
                 found.append(each)
     found += procfs.descendants(each.pid for each in found)
+    for process in adopted:  # a third number is the user whose processes alone may be killed
+        if root := procfs.current(process):
+            family = [root, *procfs.descendants([root.pid])]
+            found += [m for m in family if all(procfs.is_owned_by(m.pid, u) for u in process[2:])]
     found = [each for each in found if not each.is_dead and each.pid != os.getpid()]
     for each in found:
         procfs.kill(each.process)

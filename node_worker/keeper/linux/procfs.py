@@ -71,6 +71,14 @@ def is_alive(process: Sequence[int]) -> bool:
     return current(process) is not None
 
 
+def is_owned_by(pid: int, uid: int) -> bool:
+    """Wholly: one that is root underneath, as a keeper may be, is not its user's."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+        ids = next(line.split()[1:4] for line in file if line.startswith(b"Uid:"))
+        return set(map(int, ids)) == {uid}
+    return False
+
+
 def send(process: Sequence[int], number: int) -> None:
     pid = process[0]
     with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -12,6 +12,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from node_worker.keeper.account import OWN, Account
 from node_worker.keeper.lines import Line
 from node_worker.keeper.linux import launch, memory, procfs
 from node_worker.keeper.linux.cgroup import Cgroup
@@ -33,13 +34,20 @@ class Tree:
         self._cgroup = cgroup
         self._has_children = False
         self._adopted: set[Process] = set()
+        self._adopter: int | None = None  # if it is another user than the keeper's
         self._stopped: list[Process] = []
         self._cgroup_frozen = False
         self._cpu_time = 0.0
         self._peak_memory = 0
 
     def spawn(
-        self, command: str | list[str], env: dict[str, str], out: int, err: int, limit: int = 0
+        self,
+        command: str | list[str],
+        env: dict[str, str],
+        out: int,
+        err: int,
+        limit: int = 0,
+        account: Account = OWN,
     ) -> int:
         """In the current folder, and in a session of its own. A string is for the shell."""
         self._set_cgroup_frozen(False)
@@ -52,7 +60,8 @@ class Tree:
                     stack.enter_context(self._limit.imposed(limit))
             if self._cgroup:
                 stack.enter_context(self._cgroup.entered())
-            pid = launch.start(command, env, (None, out, err))
+            with account.assumed():
+                pid = launch.start(command, env, (None, out, err))
         self._has_children = True
         return pid
 
@@ -153,11 +162,12 @@ class Tree:
             procfs.send(self._stopped.pop(), signal.SIGCONT)
         self._set_cgroup_frozen(False)
 
-    def adopt(self, pid: int) -> Process:
+    def adopt(self, pid: int, account: Account) -> Process:
         found = procfs.stat(pid)
         if found is None or found.is_dead:
             raise OSError(errno.ESRCH, "there is no such process")
-        if _real_user(pid) != os.getuid():
+        self._adopter = account.uid
+        if not procfs.is_owned_by(pid, os.getuid() if account.uid is None else account.uid):
             raise OSError(errno.EPERM, "it belongs to another user")
         ancestor = procfs.stat(os.getpid())
         while ancestor:
@@ -198,6 +208,8 @@ class Tree:
             filter(None, map(procfs.current, self._adopted)), key=lambda each: each.start
         )
         known += [each for each in procfs.descendants(k.pid for k in known) if not each.is_dead]
+        if self._adopter is not None:  # the keeper's power must not become the user's
+            known = [each for each in known if procfs.is_owned_by(each.pid, self._adopter)]
         self._adopted = {each.process for each in known}
         return known
 
@@ -219,8 +231,3 @@ def kill_descendants() -> None:
                 os.killpg(group, signal.SIGKILL)
     for each in found:
         procfs.kill(each.process)
-
-
-def _real_user(pid: int) -> int:
-    with open(f"/proc/{pid}/status", "rb") as file:
-        return next(int(line.split()[1]) for line in file if line.startswith(b"Uid:"))

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from node_worker.keeper.account import OWN, Account
 from node_worker.keeper.lines import Line
 from node_worker.keeper.windows import api, console, events, job_object, launch, processes, users
 
@@ -30,7 +31,13 @@ class Tree:
         self._peak_memory = 0
 
     def spawn(
-        self, command: str | list[str], env: dict[str, str], out: int, err: int, limit: int = 0
+        self,
+        command: str | list[str],
+        env: dict[str, str],
+        out: int,
+        err: int,
+        limit: int = 0,
+        account: Account = OWN,
     ) -> int:
         """In the current folder, and in a process group of its own. A string is for cmd.exe."""
         self._jobs[0].limit_memory(limit)
@@ -125,7 +132,7 @@ class Tree:
             with api.closing(self._suspended.popitem()[1]) as handle, contextlib.suppress(OSError):
                 api.NtResumeProcess(handle)
 
-    def adopt(self, pid: int) -> processes.Process:
+    def adopt(self, pid: int, account: Account) -> processes.Process:
         try:
             _winapi.CloseHandle(_winapi.OpenProcess(processes.LOOK, False, pid))
         except PermissionError:

@@ -7,6 +7,9 @@ import os
 import sys
 from ctypes.wintypes import DWORD, HANDLE, LPWSTR
 
+from node_worker.keeper.account import Account
+from node_worker.keeper.custody import LaunchError
+from node_worker.keeper.lines import Line
 from node_worker.keeper.windows import api
 
 assert sys.platform == "win32"
@@ -36,6 +39,10 @@ def user_of(process_handle: int) -> str:
 
 def own_user() -> str:
     return user_of(_winapi.GetCurrentProcess())
+
+
+def find_account(wanted: Line) -> Account:
+    raise LaunchError(f"a worker on Windows cannot become {wanted['name']!r}")
 
 
 def write_private(path: str, data: bytes) -> None:

@@ -1,0 +1,87 @@
+"""Lets a keeper that is root act as a task's owner.
+
+It takes on the account only while it opens the user's files or starts the user's programs, and
+keeps root as its saved user id, which a program loses as it starts. So tasks are still started
+without a fork, and the keeper, its record and its cgroups stay beyond their user's reach.
+"""
+
+import contextlib
+import ctypes
+import os
+import pwd
+import sys
+from collections.abc import Iterator
+
+from node_worker.keeper.account import OWN, Account
+from node_worker.keeper.custody import LaunchError
+from node_worker.keeper.lines import Line
+
+assert sys.platform != "win32"
+
+_PR_SET_DUMPABLE = 4
+_PR_CAP_AMBIENT = 47
+_CLEAR_ALL = 4
+_prctl = ctypes.CDLL(None).prctl
+
+
+class _Other(Account):
+    def __init__(self, entry: pwd.struct_passwd) -> None:
+        self.uid: int = entry.pw_uid
+        self._entry = entry
+        self._groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+        self._own = os.getresuid(), os.getresgid(), os.getgroups()
+
+    @property
+    def home(self) -> str:
+        return self._entry.pw_dir
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"HOME": self.home, "USER": self._entry.pw_name, "LOGNAME": self._entry.pw_name}
+
+    @contextlib.contextmanager
+    def assumed(self) -> Iterator[None]:
+        gid, (uids, gids, groups) = self._entry.pw_gid, self._own
+        os.setgroups(self._groups)
+        try:
+            os.setresgid(gid, gid, -1)
+            os.setresuid(self.uid, self.uid, 0)
+            # Whatever the machine's setting, or `--output /proc/self/mem` would open the keeper.
+            _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+            yield
+        finally:
+            os.setresuid(*uids)
+            os.setresgid(*gids)
+            os.setgroups(groups)
+
+    def give(self, path: str) -> None:
+        os.chown(path, self.uid, self._entry.pw_gid, follow_symlinks=False)
+
+
+def find_account(wanted: Line) -> Account:
+    """`wanted` is what `node_worker.accounts` has decided."""
+    name = wanted["name"]
+    try:
+        entry = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        entry = None
+    # Some directories match loosely, and Alice must not get the account of alice.
+    if entry is None or entry.pw_name != name:
+        if wanted["or_own"] and wanted["allow_root"]:
+            return OWN
+        raise LaunchError(f"{name!r} has no system account on this node; create one")
+    if entry.pw_uid == 0:
+        if not wanted["allow_root"]:
+            raise LaunchError(
+                f"{name!r} would run as root, which this node refuses; "
+                "submit as another user, or set allow_root = true under [node]"
+            )
+        if name == "root":
+            return OWN
+    _prctl(_PR_CAP_AMBIENT, _CLEAR_ALL, 0, 0, 0)  # these would pass to any user's program
+    try:
+        account = _Other(entry)
+        with account.assumed():
+            return account
+    except OSError as error:
+        raise LaunchError(f"the worker cannot become {name!r}: {error.strerror}") from error

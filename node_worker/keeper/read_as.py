@@ -1,0 +1,22 @@
+"""The script with which a worker that is root reads part of a user's file, as that user."""
+
+import json
+import os
+import sys
+
+if __name__ == "__main__":
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+    from node_worker.keeper import output, system
+    from node_worker.keeper.custody import LaunchError
+
+    order = json.load(sys.stdin)
+    try:
+        with system.find_account(order["account"]).assumed():
+            data = output.read_part(order["path"], order["offset"], order["size"])
+    except LaunchError as error:
+        json.dump([0, str(error)], sys.stdout)
+        sys.exit(order["failure"])
+    except OSError as error:
+        json.dump([error.errno, error.strerror], sys.stdout)
+        sys.exit(order["failure"])
+    sys.stdout.buffer.write(data)
