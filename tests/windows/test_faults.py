@@ -107,3 +107,10 @@ def test_the_sites_scripts_run_around_a_task_and_a_failing_one_drains_the_node(o
     assert cluster.lines("trail") == [f"prolog {ended.id}", "task", "epilog"]
     note = cluster.until_node("win", drained=True).note
     assert "the epilog failed (exit code 2): no licence" in note
+
+
+def test_another_users_task_is_refused_unless_the_worker_is_told_to_run_it(own_win):
+    own_win.start_worker(run_as_self=False)
+    hold = own_win.cluster.until_task(own_win.submit(task("exit_with", 0)), state="held").hold
+    assert "cannot become 'operator'; set run_as_self" in hold.message
+    assert not own_win.cluster.client.node("win").drained
