@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import CLEANUP_STEP, JobId
 from broker.protocol.node_messages import (
+    WORKER_LEVEL,
     Answer,
     CancelJob,
     Health,
@@ -64,7 +65,7 @@ class WorkerActor:
     ) -> None:
         """`gpus` names the devices that `offer` counts, unless they are numbered from 0."""
         self._session = session
-        self._offer = offer
+        self._offer = offer.model_copy(update={"level": WORKER_LEVEL})
         self._pid = pid
         self._joined = joined
         self.holdings = Holdings(offer, gpus or list(map(str, range(offer.gpus))), recovered)

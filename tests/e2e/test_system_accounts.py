@@ -136,7 +136,9 @@ def test_an_output_file_that_is_swapped_for_a_link_shows_nothing_of_anothers(sit
     cluster = site.cluster
     (cluster.work / "secret").write_text("of root's")
     (cluster.work / "secret").chmod(0o600)
-    ended = cluster.ended_task(site.submit("echo 123456; ln -sf secret log; false", output=cluster.work / "log"))
+    ended = cluster.ended_task(
+        site.submit("echo 123456; ln -sf secret log; false", output=cluster.work / "log")
+    )
     assert not ended.stdout_tail
     for client in (site.alice, cluster.client):
         with pytest.raises(hopq.HopqError, match=r"alice cannot read .*Permission denied"):
