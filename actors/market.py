@@ -56,6 +56,7 @@ def needs_of(spec: StepSpec) -> Needs:
         spec.gpus or 0,
         tuple(sorted((name, count) for name, count in (spec.resource or {}).items() if count)),
         (spec.grace or 0) + ((spec.on_stop_timeout or 0) if spec.on_stop else 0),
+        int(spec.items_of is not None or bool(spec.always) or any(spec.joins())),
     )
 
 
