@@ -42,7 +42,7 @@ def test_every_command_has_help_with_an_example_that_parses(path, each):
     assert f"hopq {' '.join(path)}" in each.example.splitlines()[0]
     commands = dict(every_command())
     for line in each.example.splitlines():  # later lines may show what to run next
-        named = max((name for name in commands if f"hopq {' '.join(name)}" in line), key=len)
+        named = max((name for name in commands if f"hopq {' '.join(name)} " in f"{line} "), key=len)
         if "$(" not in line and "|" not in line:
             commands[named].make_context("hopq", shlex.split(line)[1 + len(named) :])
 
