@@ -29,7 +29,7 @@ class Desk:
         system: ActorSystem,
         feed: EventFeed,
         outlet: Outlet,
-        pong: Callable[[str, Caller], rq.Pong],
+        pong: Callable[[str, Caller, Now], rq.Pong],
     ) -> None:
         self._journal = journal
         self._system = system
@@ -68,7 +68,7 @@ class Desk:
             return True
         try:
             if isinstance(query, rq.Ping):
-                answer = Publish(client, self._pong(query.id, caller))
+                answer = Publish(client, self._pong(query.id, caller, now))
             elif isinstance(query, rq.GetEvents):
                 answer = Publish(client, self._events(query))
             else:

@@ -36,6 +36,7 @@ from broker.protocol import addresses, codec
 from broker.protocol.addresses import Address
 from broker.protocol.base import Message
 from broker.protocol.node_messages import Heartbeat, Launch, Probe, Report
+from broker.protocol.release import RELEASE
 from broker.protocol.requests import (
     Done,
     NodeAction,
@@ -329,7 +330,7 @@ class SchedulerHost:
             self._outlet.publish(letter.reply_to, reply)
         return bool(reply)
 
-    def _pong(self, request: str, caller: Caller) -> Pong:
+    def _pong(self, request: str, caller: Caller, now: Now) -> Pong:
         return Pong(
             id=request,
             cluster=self.system.scheduler.record.id,
@@ -338,6 +339,8 @@ class SchedulerHost:
             admin=caller.admin,
             dead_letters=self.dead_letters,
             metrics_url=self._identity.metrics_url,
+            release=RELEASE,
+            time=now.wall,
         )
 
     def _refuse(self, letter: Letter, code: str, reason: str) -> None:

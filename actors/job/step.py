@@ -110,11 +110,12 @@ class Step:
 
     def demand(self) -> Demand:
         placed, experience = self.table.placed.values(), self.experience
+        needs = needs_of(self.spec)
         depth = 0 if self.spec.no_rerun else experience.depth
         return Demand(
             self.job.id,
             self.spec.name,
-            needs_of(self.spec),
+            needs._replace(level=max(needs.level, 1)) if self.job.parents else needs,
             count=min(self.table.ready, self.throttle_room) if self.may_start else 0,
             owner=self.job.owner,
             priority=self.spec.priority or 0,

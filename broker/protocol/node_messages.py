@@ -47,6 +47,7 @@ class Offer(Model):
     resources: Resources = Field(default_factory=dict)
     level: Number = 0
     metrics_address: str | None = Field(default=None, max_length=300)  # host:port, for Prometheus
+    release: str | None = Field(default=None, max_length=64)  # of its worker
 
 
 class Health(Model):
@@ -68,6 +69,7 @@ class Heartbeat(Message):
     seq: Number = 0
     lease: float = 0  # the terms that it is following
     interval: float = 0
+    time: float | None = None  # the node's clock; only ever displayed
     wants_answer: bool = False
     waiting: tuple[Number, ...] = ()
     running: tuple[Number, ...] = ()  # includes the next three

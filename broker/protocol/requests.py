@@ -285,6 +285,8 @@ class Pong(Reply):
     admin: bool
     dead_letters: int  # since the scheduler started
     metrics_url: str | None = None
+    release: str | None = None
+    time: float | None = None  # the scheduler's clock, in seconds since 1970
 
 
 class JobPage(Reply):

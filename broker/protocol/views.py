@@ -200,6 +200,8 @@ class NodeInfo(Model):
     placed: int  # attempts that may be alive there, hooks and its backlog included
     labels: dict[str, str]
     pid: int | None = None  # of its worker, on that node
+    release: str | None = None  # of its worker; None if that is too old to say
+    clock_offset: float | None = None  # seconds that its clock is ahead of the scheduler's
 
 
 class Event(Model):
