@@ -165,6 +165,10 @@ class NodeActor:
         elif beat.number <= self._last_beat:
             return
         self._last_beat = beat.number
+        if beat.session != known:
+            node.clock_offsets.clear()
+        if beat.time is not None:
+            node.clock_offsets.append(beat.time - now.wall)
         if node.record.state is not NodeState.UP:
             node.become(NodeChange.UP, now)
         reconcile.settle(node, beat)

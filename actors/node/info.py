@@ -33,4 +33,7 @@ def node_info(node: Node) -> NodeInfo:
         placed=len(live),
         labels=record.offer.labels,
         pid=record.pid if record.checked else None,
+        release=record.offer.release,
+        # A heartbeat that was held up makes the clock look behind, never ahead.
+        clock_offset=round(max(node.clock_offsets)) if node.clock_offsets else None,
     )

@@ -1,5 +1,6 @@
 """One node in memory: its record, the attempts placed on it, and the news for their jobs."""
 
+from collections import deque
 from collections.abc import Iterable
 
 from actors.effects import Effect, Publish, Tell
@@ -23,6 +24,7 @@ class Node:
         self._capacity: Capacity | None = None
         self.changed: dict[int, Placement | None] = {}
         self.dirty = False
+        self.clock_offsets: deque[float] = deque(maxlen=5)  # by its latest heartbeats
         self.out: list[Effect] = []
         self._news: dict[JobId, News] = {}
 

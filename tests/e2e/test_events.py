@@ -20,7 +20,7 @@ def test_followers_miss_nothing_when_the_scheduler_is_killed(cluster):
         since = cluster.json("events")[-1]["seq"]
         cluster.spawn("events", "--follow", "--since", since, "--json", stdout=out)
         job = cluster.submit("exit $((HOPQ_INDEX == 7))", array="1-600")
-        until(lambda: cluster.client.job(job).counts["finished"])
+        until(lambda: cluster.lines("followed") and cluster.client.job(job).counts["finished"])
         cluster.kill("scheduler")
         cluster.hopq("up")
         cluster.wait(job)
