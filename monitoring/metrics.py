@@ -7,8 +7,6 @@ the site's resources.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from importlib import metadata
 from itertools import accumulate
 from typing import Any
 
@@ -24,6 +22,7 @@ from prometheus_client.utils import floatToGoString
 
 from broker import figures
 from broker.figures import Link, NodeFigures, SchedulerSnapshot, Spread, WorkerSnapshot
+from broker.protocol.release import RELEASE
 from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State
 
 _DRAINS = ("admin", "fault", "health", "reboot")
@@ -33,6 +32,7 @@ _HOLDS = (
     (HoldKind.ADMIN, None),
     (HoldKind.SYSTEM, Cause.LAUNCH_FAILED),
     (HoldKind.SYSTEM, Cause.NODE_LOST),
+    (HoldKind.SYSTEM, None),  # after a restore
 )
 
 Series = Mapping[Any, float]  # by a label's value, or by a tuple of several labels' values
@@ -56,7 +56,7 @@ class _Families(Collector):
         else:
             yield from _worker(snapshot)
         yield from _link(snapshot.link)
-        yield _gauge("build_info", "Always 1.", {_version(): 1}, "version")
+        yield _gauge("build_info", "Always 1.", {RELEASE: 1}, "version")
         yield from PROCESS_COLLECTOR.collect()
 
 
@@ -198,11 +198,3 @@ def _histogram(name: str, meaning: str, spread: Spread) -> Metric:
     bounds = [*map(floatToGoString, spread.bounds), "+Inf"]
     buckets = list(zip(bounds, accumulate(spread.counts), strict=True))
     return HistogramMetricFamily(f"hopq_{name}_seconds", meaning, buckets, spread.total)
-
-
-@cache
-def _version() -> str:
-    try:
-        return metadata.version("hopq")
-    except metadata.PackageNotFoundError:  # it runs from a checkout
-        return "unknown"

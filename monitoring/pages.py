@@ -4,10 +4,12 @@ import asyncio
 import gzip
 import json
 import re
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Protocol, TypeVar
 
@@ -20,6 +22,7 @@ _PATIENCE = 5.0
 # However often they are asked for, making metrics takes at most this share of a daemon's time.
 _SHARE = 0.02
 _MAX_AGE = 10.0
+_SWITCH_INTERVAL = 0.0001
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _ADDRESS = re.compile(rf"(?P<host>{HOST}|\[{IPV6}\]):[0-9]{{1,5}}")
 
@@ -128,10 +131,22 @@ class _Site:
 
         snapshot, on_the_loop = self.ask(timed_snapshot)
         began = time.thread_time()
-        self._plain = render(snapshot)
+        with _giving_way():
+            self._plain = render(snapshot)
         self._gzipped = gzip.compress(self._plain, 1)
         cost = on_the_loop + time.thread_time() - began
         self._good_until = time.monotonic() + min(cost / _SHARE, _MAX_AGE)
+
+
+@contextmanager
+def _giving_way() -> Iterator[None]:
+    """Or the event loop would wait 5 ms for this thread after every system call."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def _unless_stuck(page: Callable[[Request], Response]) -> Callable[[Request], Response]:

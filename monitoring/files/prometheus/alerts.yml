@@ -1,0 +1,111 @@
+groups:
+  - name: hopq
+    rules:
+      - alert: HopqSchedulerAway
+        expr: up{job="hopq-scheduler"} == 0 or absent(up{job="hopq-scheduler"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The scheduler does not answer
+          description: Running tasks go on, but nothing new starts. See `hopq status`.
+          runbook_url: "docs/alerts.md#hopqscheduleraway"
+
+      - alert: HopqBrokerAway
+        expr: hopq_broker_connected{job="hopq-scheduler"} == 0
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: The scheduler has no connection to the broker
+          description: Tasks freeze when their leases run out. See the scheduler's log.
+          runbook_url: "docs/alerts.md#hopqbrokeraway"
+
+      # One alert, however many daemons are blocked.
+      - alert: HopqBrokerBlocked
+        expr: max without (job, instance, node) (hopq_broker_blocked) == 1
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: The broker takes no messages, because of a disk or memory alarm
+          description: Tasks freeze when their leases run out. See `rabbitmq-diagnostics alarms`.
+          runbook_url: "docs/alerts.md#hopqbrokerblocked"
+
+      - alert: HopqJournalFailing
+        expr: increase(hopq_commit_failures_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The scheduler cannot write its journal
+          description: Requests are refused, and nothing starts. Free space on the journal's disk.
+          runbook_url: "docs/alerts.md#hopqjournalfailing"
+
+      # The first half leaves out a cluster that is merely full, or that runs only brief tasks.
+      - alert: HopqQueueStalled
+        expr: |
+          (
+            hopq_tasks_waiting{reason="resources"} > 0
+            and ignoring (reason, state) hopq_tasks{state="running"} == 0
+            and ignoring (reason) increase(hopq_attempts_started_total[5m]) == 0
+          )
+          or hopq_tasks_waiting{reason="nodes_unavailable"} > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Tasks are ready, and are not starting: {{ $value }} wait for {{ $labels.reason }}"
+          description: "`hopq why` on a queued job says what would help."
+          runbook_url: "docs/alerts.md#hopqqueuestalled"
+
+      # A node is down only after a whole lease of silence, so this needs no `for`.
+      - alert: HopqNodeDown
+        expr: |
+          hopq_node_state{state="down"} == 1
+          unless ignoring (state, by) hopq_node_drained{by="admin"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: The node {{ $labels.node }} is down
+          description: Its tasks will run elsewhere. See `hopq node show {{ $labels.node }}`.
+          runbook_url: "docs/alerts.md#hopqnodedown"
+
+      - alert: HopqNodeDrainedBySystem
+        expr: hopq_node_drained{by="system"} == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: hopq has drained the node {{ $labels.node }}
+          description: The note in `hopq node show {{ $labels.node }}` says what failed.
+          runbook_url: "docs/alerts.md#hopqnodedrainedbysystem"
+
+      - alert: HopqTasksOnSystemHold
+        expr: hopq_tasks_held{kind="system"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Tasks are on system hold, with cause {{ $labels.cause }}: {{ $value }}"
+          description: "`hopq why` on the job gives the error. Mend that, then `hopq release`."
+          runbook_url: "docs/alerts.md#hopqtasksonsystemhold"
+
+      # The gauge allows for each task's own grace. The `for` allows for an epilog.
+      - alert: HopqTasksStuckStopping
+        expr: hopq_tasks_stuck_stopping > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Tasks are still stopping, long after they should have been killed: {{ $value }}"
+          description: See `hopq why` on the job; `hopq cancel --force` ends them.
+          runbook_url: "docs/alerts.md#hopqtasksstuckstopping"
+
+      - alert: HopqDeadLetters
+        expr: increase(hopq_dead_letters_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon at {{ $labels.instance }} has set messages aside
+          description: Its log says who sent them, and what was wrong.
+          runbook_url: "docs/alerts.md#hopqdeadletters"
