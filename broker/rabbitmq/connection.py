@@ -9,7 +9,7 @@ import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.channel import Channel
 from pika.credentials import ExternalCredentials
-from pika.exceptions import AMQPError
+from pika.exceptions import AMQPError, ChannelClosedByClient
 
 from broker.endpoint import Endpoint
 from broker.rabbitmq import tls
@@ -54,11 +54,19 @@ class Connection:
         await self._result(opened)
         connection.add_on_connection_blocked_callback(lambda *_: self._set_blocked(True))
         connection.add_on_connection_unblocked_callback(lambda *_: self._set_blocked(False))
-        opened = asyncio.Future()
-        connection.channel(on_open_callback=_resolver(opened))
-        self.channel = await self._result(opened)
-        self.channel.add_on_close_callback(self._fail)
-        self.channel.add_on_cancel_callback(lambda _: self._fail(None, "a queue was deleted"))
+        self.channel = await self.new_channel()
+
+    async def new_channel(self) -> Channel:
+        assert self._connection is not None
+        opened: asyncio.Future[Any] = asyncio.Future()
+        self._connection.channel(on_open_callback=_resolver(opened))
+        channel: Channel = await self._result(opened)
+        channel.add_on_close_callback(self._on_channel_closed)
+        channel.add_on_cancel_callback(lambda _: self.fail("a queue was deleted"))
+        return channel
+
+    def fail(self, reason: object) -> None:
+        self._fail(None, reason)
 
     async def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         """Calls a method of the channel, and waits for the broker's answer."""
@@ -89,6 +97,10 @@ class Connection:
         if not future.done():
             raise BrokerAway(f"it does not answer{about}")
         return future.result()
+
+    def _on_channel_closed(self, _channel: Channel, reason: object) -> None:
+        if not isinstance(reason, ChannelClosedByClient):
+            self.fail(reason)
 
     def _set_blocked(self, blocked: bool) -> None:
         self.blocked = blocked

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,8 @@ from broker.rabbitmq.connection import Connection
 from broker.rabbitmq.publisher import Outgoing, Publisher
 from broker.reconnect import stay_connected
 from broker.transport import MAX_BACKOFF, AccessDenied, BrokerAway, Delivery, Listener
+
+log = logging.getLogger("hopq.broker")
 
 _PREFETCH = 256
 _EARLY_EVENTS = 2_000  # kept while their connection opens
@@ -81,6 +84,8 @@ class RabbitTransport:
             self._publisher = publisher
             self._connects += 1
             connected()
+            if self._endpoint.others:
+                log.info("using the broker's host %s:%d", host.host, host.port)
             listener.connected()
             for queue in self._mailbox.queues:
                 deliver = partial(self._on_message, listener)

@@ -2,20 +2,25 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
 from pika.channel import Channel
+from pika.exceptions import AMQPError
 from pika.spec import Basic, BasicProperties
 
 from broker import topology
 from broker.endpoint import Endpoint
 from broker.protocol.addresses import Address
 from broker.rabbitmq.connection import Connection
+from broker.transport import AccessDenied, BrokerAway, MailboxTaken
 
 _MAX_UNCONFIRMED = 10_000
 _NACK_RETRIES = 5
+_RENEW_AFTER = 0.5
+_LAST_CONFIRMS = 1.0
 
 
 @dataclass(slots=True)
@@ -28,6 +33,17 @@ class Outgoing:
     retries: int = 0
 
 
+@dataclass(slots=True)
+class _Lane:
+    channel: Channel
+    published: int = 0
+    unconfirmed: dict[int, Outgoing] = field(default_factory=dict)
+
+    def on_return(self, _channel: Channel, _method: Any, properties: Any, _body: bytes) -> None:
+        # The broker goes on to confirm a message that it could not route. That must not count.
+        self.unconfirmed.pop(int(properties.message_id), None)
+
+
 class Publisher:
     """With `broadcast`, a message is confirmed even if nobody listens, and is sent only once."""
 
@@ -37,38 +53,37 @@ class Publisher:
         self._host = host
         self._connection = Connection(failed)
         self._broadcast = broadcast
-        self._unconfirmed: dict[int, Outgoing] = {}
-        self._published = 0
+        self._lane: _Lane
+        self._renewal: asyncio.Task[None] | None = None
 
     @property
     def blocked(self) -> bool:
         return self._connection.blocked
 
     async def open(self, name: str) -> None:
-        connection = self._connection
-        await connection.open(self._host, name)
-        await connection.call(connection.channel.confirm_delivery, self._on_confirm)
-        connection.channel.add_on_return_callback(self._on_return)
+        await self._connection.open(self._host, name)
+        await self._use(self._connection.channel)
 
     def close(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
         self._connection.close()
 
     def send(self, message: Outgoing) -> None:
-        channel = self._connection.channel
-        is_full = len(self._unconfirmed) >= _MAX_UNCONFIRMED
-        if not channel.is_open or self._connection.blocked or is_full:
+        lane = self._lane
+        if not lane.channel.is_open or self.blocked or len(lane.unconfirmed) >= _MAX_UNCONFIRMED:
             return
-        self._published += 1
-        self._unconfirmed[self._published] = message
+        lane.published += 1
+        lane.unconfirmed[lane.published] = message
         properties = BasicProperties(
             content_type="application/json",
             delivery_mode=2,
             user_id=self._host.user,
-            message_id=str(self._published),
+            message_id=str(lane.published),
             expiration=None if message.ttl is None else str(round(message.ttl * 1000)),
             headers=message.headers,
         )
-        channel.basic_publish(
+        lane.channel.basic_publish(
             topology.exchange_for(message.address),
             topology.routing_key(message.address),
             message.body,
@@ -76,23 +91,36 @@ class Publisher:
             mandatory=message.confirmed is not None and not self._broadcast,
         )
 
-    def _on_return(self, _channel: Channel, _method: Any, properties: Any, _body: bytes) -> None:
-        # The broker goes on to confirm a message that it could not route. That must not count.
-        self._unconfirmed.pop(int(properties.message_id), None)
+    async def _use(self, channel: Channel) -> None:
+        lane = _Lane(channel)
+        await self._connection.call(channel.confirm_delivery, partial(self._on_confirm, lane))
+        channel.add_on_return_callback(lane.on_return)
+        self._lane = lane
 
-    def _on_confirm(self, frame: Any) -> None:
+    async def _renew(self) -> None:
+        """On 3.10, a channel that first used a queue while it had no leader is nacked for good."""
+        old = self._lane.channel
+        try:
+            await asyncio.sleep(_RENEW_AFTER)
+            await self._use(await self._connection.new_channel())
+            await asyncio.sleep(_LAST_CONFIRMS)
+            old.close()
+        except (AMQPError, BrokerAway, AccessDenied, MailboxTaken) as error:
+            self._connection.fail(error)
+
+    def _on_confirm(self, lane: _Lane, frame: Any) -> None:
         last = frame.method.delivery_tag
         tags = [last]
         if frame.method.multiple:
-            tags = list(takewhile(lambda tag: tag <= last, self._unconfirmed))
-        for tag in tags:
-            message = self._unconfirmed.pop(tag, None)
-            if message is None:
-                continue
+            tags = list(takewhile(lambda tag: tag <= last, lane.unconfirmed))
+        for message in filter(None, [lane.unconfirmed.pop(tag, None) for tag in tags]):
             if isinstance(frame.method, Basic.Ack):
                 if message.confirmed:
                     message.confirmed()
-            elif message.retries < _NACK_RETRIES and not self._broadcast:
-                # A quorum queue is electing a leader.
+                continue
+            # A quorum queue is electing a leader.
+            if lane is self._lane and (self._renewal is None or self._renewal.done()):
+                self._renewal = asyncio.ensure_future(self._renew())
+            if message.retries < _NACK_RETRIES and not self._broadcast:
                 message.retries += 1
                 asyncio.get_running_loop().call_later(0.1 * message.retries, self.send, message)
