@@ -4,19 +4,20 @@ import ipaddress
 import shutil
 import stat
 import subprocess
+import sys
 from dataclasses import replace
 
 import psutil
 import pytest
 
 import hopq
-from broker import topology
 from broker.endpoint import open_link
 from broker.transport import AccessDenied
 from hopq import credentials
 from hopq.local.rabbitmq import free_ports
 from tests.support import processes
 from tests.support.cluster import ANYONE_RUNS, Cluster
+from tests.support.old_release import old_hopq
 from tests.support.waiting import PATIENCE, until
 
 
@@ -80,7 +81,7 @@ def test_a_worker_joins_with_its_file_alone_and_is_removed_with_its_account(site
     flags = ["--credentials", "far.toml", "--config", "settings.toml"]
     worker = site.spawn("worker", *flags, env=elsewhere, stderr=subprocess.PIPE, text=True)
     assert site.hopq("run", "--", "echo", "hello", env=as_("carol")).stdout == "hello\n"
-    site.submit("echo $$ > pid; exec sleep 600")
+    job = site.submit("echo $$ > pid; exec sleep 600")
     (task,) = site.processes_in("pid")
     family = psutil.Process(worker.pid).children(recursive=True)
     visible = [processes.describe(each) for each in processes.alive_beneath()]
@@ -88,6 +89,7 @@ def test_a_worker_joins_with_its_file_alone_and_is_removed_with_its_account(site
     log = worker.communicate(timeout=PATIENCE)[1]
     assert "was removed from the cluster" in log
     until(lambda: not any(map(processes.is_running, [task, *family])))
+    site.client.cancel(job, force=True)
     endpoint = credentials.read(site.work / "far.toml")
     with pytest.raises(AccessDenied, match="name, password"):
         open_link(endpoint, PATIENCE)
@@ -120,16 +122,15 @@ def test_bad_input_makes_no_account_and_overwrites_nothing(site):
     assert not (site.work / "new.toml").exists()
 
 
-def test_the_homes_own_files_serve_the_release_before(site, plain):
-    """Its clients and workers read format 1 alone, and declare what they use."""
-    for file in ("credentials.toml", "node.credentials.toml"):
-        assert "format = 1\n" in (site.home / file).read_text()
-        channel = plain(site.home / file).channel
-        for exchange in topology.EXCHANGES:
-            channel.exchange_declare(exchange, "topic", durable=True, auto_delete=False)
-    limits = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000, "x-max-length": 1_000}
-    channel.queue_declare("hopq.dead", durable=True, auto_delete=False, arguments=limits)
-    channel.queue_bind("hopq.dead", "hopq.dead", "dead")
+def test_a_client_and_a_worker_of_the_first_release_use_the_homes_own_files(site, tmp_path):
+    old = site.env | old_hopq(tmp_path)
+    command = [sys.executable, "-P", "-m", "hopq"]
+    with subprocess.Popen([*command, "worker", "--name", "old"], env=old, cwd=site.work) as worker:
+        try:
+            run = [*command, "run", "--on-node", "old", "--", "echo", "hello"]
+            assert subprocess.check_output(run, env=old, timeout=PATIENCE * 2) == b"hello\n"
+        finally:
+            site.stop_worker(worker)
 
 
 def test_accounts_come_back_after_a_wipe_and_those_changed_meanwhile_count(site):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from broker.rabbitmq.management import Management
 from hopq import credentials
-from hopq.local import listening
+from hopq.local import listening, processes
 from hopq.local.claim import owner
 from hopq.local.rabbitmq import PrivateRabbit, free_ports
 from node_worker.keeper import system
@@ -77,6 +77,7 @@ class RabbitCluster:
         endpoints, self._definitions = full_accounts(first.place)
         places = tuple((each.place.host, each.place.port) for each in others)
         self.endpoint = replace(endpoints["operator"], others=places)
+        self._mappers = []
         cookie = secrets.token_hex(20)
         mapper = json.loads((first.folder / "rabbitmq.json").read_text())["epmd_port"]
         for member in self.members:
@@ -96,7 +97,9 @@ class RabbitCluster:
     def start(self):
         with ThreadPoolExecutor(3) as threads:
             list(threads.map(self.boot, self.members))
+        self._mappers = [owner(member.folder / "epmd") for member in self.members]
 
     def stop(self):
         for member in self.members:
             member.stop()
+        processes.stop(self._mappers, patience=5)  # a member that boots again forgets its own
