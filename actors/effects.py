@@ -66,7 +66,8 @@ class RunReboot:
 @dataclass(frozen=True, slots=True)
 class SaveSpec:
     job: JobId
-    spec: JobSpec  # its `env` and items are stored the first time, and never again
+    spec: JobSpec  # without its environment and items
+    bulk: JobSpec | None = None  # with them, the first time
 
 
 @dataclass(frozen=True, slots=True)

@@ -136,7 +136,7 @@ class JobActor:
         record = JobRecord(self._id, spec.name, owner, create.key, now.wall)
         job = Job(self._cluster, record, spec.without_bulk())
         job.touch_all()
-        job.out.append(SaveSpec(self._id, spec))
+        job.out.append(SaveSpec(self._id, job.spec, spec))
         job.chronicle.about_job(Fact("job.submitted", by=owner))
         for join, parent in spec.joins():
             job.out.append(Tell(addresses.job(parent), Follow(self._id, join is Join.EACH)))

@@ -18,7 +18,7 @@ from broker.protocol.states import State, StopKind
 
 def heads_the_job(step: graph.Vertex) -> bool:
     """It waits for no step, so the tasks upstream of it are those of the job's parents."""
-    return not step.always and not any(step.joins())
+    return not step.always and not step.joins()
 
 
 class Flow:

@@ -5,13 +5,15 @@ from broker.protocol.graph import Join
 
 
 class Gate:
-    __slots__ = ("_tally",)
+    __slots__ = ("_tally", "_verdict")
 
     def __init__(self) -> None:
         self._tally: dict[tuple[Join, Verdict], int] = {}
+        self._verdict: Verdict | None = Verdict.PASSED  # None: to be judged again
 
     def add(self, join: Join, verdict: Verdict, count: int = 1) -> None:
         self._tally[join, verdict] = self.count(join, verdict) + count
+        self._verdict = None
 
     def change(self, join: Join, old: Verdict, new: Verdict) -> None:
         self.add(join, old, -1)
@@ -28,14 +30,16 @@ class Gate:
     @property
     def verdict(self) -> Verdict:
         """PASSED means open. `after_each` holds back single tasks, and has no say here."""
-        if not self._tally:
-            return Verdict.PASSED
+        self._verdict = self._verdict or self._judge()
+        return self._verdict
+
+    def _judge(self) -> Verdict:
         for verdict in (Verdict.FAILED, Verdict.SKIPPED):
             if self.count(Join.AFTER, verdict):
                 return verdict
         if self.count(Join.FAILURE, Verdict.PENDING):
             return Verdict.PENDING
-        watched = sum(self.count(Join.FAILURE, verdict) for verdict in Verdict)
+        watched = any(join is Join.FAILURE for join, _ in self._tally)
         if watched and not self.count(Join.FAILURE, Verdict.FAILED):
             return Verdict.SKIPPED
         if self.count(Join.AFTER, Verdict.PENDING) or self.count(Join.ANY, Verdict.PENDING):

@@ -11,6 +11,7 @@ from actors.job.tally import Tally
 from actors.records import Status
 from broker.protocol.states import Cause, State
 
+_NONE = dict.fromkeys(State, 0)
 _LOOK_AHEAD = 1_000  # runs to search for a task that has not failed on the node in question
 
 
@@ -18,7 +19,7 @@ _LOOK_AHEAD = 1_000  # runs to search for a task that has not failed on the node
 class Totals:
     """Sums over all of a job's tables."""
 
-    counts: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
+    counts: dict[State, int] = field(default_factory=_NONE.copy)
     live: int = 0
 
 
@@ -42,7 +43,7 @@ class TaskTable:
         self._statuses = [status for _, status in stored]
         self._changes: dict[int, Status | None] = dict(stored) if runs is None else {}
         self._none_ready_before = 0
-        self.counts = dict.fromkeys(State, 0)
+        self.counts = _NONE.copy()
         self.ready = 0
         self.live = 0  # placed, and not abandoned
         self.faults = 0  # failed, and not because someone stopped them

@@ -107,11 +107,11 @@ def _rows_for(write: Write) -> Iterator[tuple[str, tuple[Any, ...]]]:
             )
         case SaveStep(job, step, record):
             yield "REPLACE INTO steps VALUES (?, ?, ?)", (job, step, _dump(record))
-        case SaveSpec(job, spec):
-            yield "REPLACE INTO specs VALUES (?, ?)", (job, _dump(spec.without_bulk()))
-            if spec.env is not None:
-                yield "INSERT INTO environments VALUES (?, ?)", (job, json.dumps(spec.env))
-            for each in spec.steps:
+        case SaveSpec(job, spec, bulk):
+            yield "REPLACE INTO specs VALUES (?, ?)", (job, _dump(spec))
+            if bulk and bulk.env is not None:
+                yield "INSERT INTO environments VALUES (?, ?)", (job, json.dumps(bulk.env))
+            for each in bulk.steps if bulk else ():
                 items = each.items or ()
                 for at in range(0, len(items), ITEMS_PER_ROW):
                     lines = "\n".join(items[at : at + ITEMS_PER_ROW]).encode()

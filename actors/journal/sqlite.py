@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from actors.effects import SaveSpec, Write
 from actors.journal.interface import JournalUnusable, NotStored, StoredEvent
@@ -63,6 +64,8 @@ class SqliteJournal:
         self._load_status = lru_cache(maxsize=1024)(lambda text: self._load(Status, text))
         self._item_row = lru_cache(maxsize=32)(self._read_item_row)
         self._specs: dict[JobId, tuple[JobSpec, dict[str, StepSpec]]] = {}  # the latest read
+        # A large spec takes a second to read, so one that an actor holds is never read again.
+        self._in_use = WeakValueDictionary[JobId, JobSpec]()
 
     def commit(self, writes: Sequence[Write]) -> None:
         rows = statements(writes)
@@ -75,6 +78,7 @@ class SqliteJournal:
                 last_job = write.last_job
             elif isinstance(write, SaveSpec):
                 self._specs.pop(write.job, None)
+                self._in_use[write.job] = write.spec
         if last_job and self._on_new_job:
             self._on_new_job(last_job)
 
@@ -237,7 +241,9 @@ class SqliteJournal:
     def _spec(self, job: JobId) -> tuple[JobSpec, dict[str, StepSpec]]:
         found = self._specs.pop(job, None)
         if found is None:
-            spec = self._load(JobSpec, self._value("SELECT spec FROM specs WHERE job = ?", job))
+            sql = "SELECT spec FROM specs WHERE job = ?"
+            spec = self._in_use.get(job) or self._load(JobSpec, self._value(sql, job))
+            self._in_use[job] = spec
             found = spec, {step.name: step for step in spec.steps}
         self._specs[job] = found
         if len(self._specs) > _SPECS_KEPT:

@@ -38,8 +38,7 @@ def complete(spec: JobSpec, settings: SchedulerSettings) -> JobSpec:
     shapes = shapes_of(spec)
     steps = tuple(
         step.model_copy(
-            update=for_steps
-            | given(step, StepOptions)
+            update={name: value for name, value in for_steps.items() if getattr(step, name) is None}
             | {"label": (defaults.label or {}) | (step.label or {})}
             | shapes[step.name]._asdict()
         )

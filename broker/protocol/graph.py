@@ -1,7 +1,7 @@
 """The rules for joining steps: what each may wait for, and that none waits for itself."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from graphlib import CycleError, TopologicalSorter
 from typing import Protocol
@@ -39,7 +39,10 @@ class Vertex(Protocol):
     @property
     def array(self) -> Array | None: ...
 
-    def joins(self) -> Iterator[tuple[Join, str]]: ...
+    @property
+    def after_each(self) -> tuple[str, ...] | None: ...
+
+    def joins(self) -> list[tuple[Join, str]]: ...
 
 
 def check(steps: Sequence[Vertex]) -> None:
@@ -71,13 +74,19 @@ def check(steps: Sequence[Vertex]) -> None:
         shown = cycle if len(cycle) <= 9 else [*cycle[:4], "...", *cycle[-4:]]
         reason = f"these steps wait for one another: {' -> '.join(shown)}; remove one of the links"
         raise BadGraph(reason, places[cycle[0]], join) from None
-    _check_indices([steps[places[name]] for name in order], places)
+    if any(step.after_each for step in steps):
+        _check_indices([steps[places[name]] for name in order], places)
 
 
 def in_order(steps: Sequence[Vertex]) -> list[str]:
     """Each step's name after those of the steps that it names."""
     edges = {step.name: [name for _, name in step.joins()] for step in steps}
-    return list(TopologicalSorter(edges).static_order())
+    seen: set[str] = set()
+    for name, upstream in edges.items():
+        if not seen.issuperset(upstream):  # most jobs are written in order, and sorting is slow
+            return list(TopologicalSorter(edges).static_order())
+        seen.add(name)
+    return list(edges)
 
 
 def first_missing(wanted: IndexSet, offered: IndexSet) -> int | None:
@@ -96,7 +105,7 @@ def _check_indices(ordered: list[Vertex], places: dict[str, int]) -> None:
     arrays: dict[str, Array | None] = {}
     for step in ordered:
         own = step.array
-        for name in (name for join, name in step.joins() if join is Join.EACH):
+        for name in step.after_each or ():
             theirs = arrays[name]
             own = own or theirs
             if theirs is None or own is None:

@@ -1,7 +1,6 @@
 """What a user submits: a job, its steps, and their options."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -230,7 +229,7 @@ class StepSpec(StepOptions):
             )
         return self
 
-    def joins(self) -> Iterator[tuple[Join, str]]:
+    def joins(self) -> list[tuple[Join, str]]:
         return _joins(self)
 
     @property
@@ -262,7 +261,7 @@ class JobSpec(JobOptions):
                 raise ValueError(f"job {parent} is named in both {seen[parent]} and {join}")
         return self
 
-    def joins(self) -> Iterator[tuple[Join, JobId]]:
+    def joins(self) -> list[tuple[Join, JobId]]:
         return _joins(self)
 
     def without_bulk(self) -> Self:
@@ -271,11 +270,12 @@ class JobSpec(JobOptions):
         return self.model_copy(update={"env": None, "steps": tuple(steps)})
 
 
-def _joins(spec: StepSpec | JobSpec) -> Iterator[tuple[Join, Any]]:
-    return ((join, each) for join in _JOINS for each in dict.fromkeys(getattr(spec, join) or ()))
+def _joins(spec: StepSpec | JobSpec) -> list[tuple[Join, Any]]:
+    fields = spec.__dict__
+    return [(join, each) for join in _JOINS if fields[join] for each in dict.fromkeys(fields[join])]
 
 
 def given(options: Model, kind: type[Model]) -> dict[str, Any]:
     """The fields of `kind` to which `options` gives a value."""
-    values = {name: getattr(options, name) for name in kind.model_fields}
-    return {name: value for name, value in values.items() if value is not None}
+    names = kind.model_fields
+    return {name: v for name, v in options.__dict__.items() if v is not None and name in names}
