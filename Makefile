@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-windows lint benchmark packages clean
+.PHONY: demo test test-windows test-rabbitmq4 lint benchmark packages clean
 
 demo: $(VENV)/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
@@ -14,6 +14,10 @@ test: $(VENV)/dev-installed packages
 test-windows: $(VENV)/dev-installed packages
 	bash tests/windows/setup.sh
 	$(BIN)/pytest tests/windows $(ARGS)
+
+test-rabbitmq4: $(VENV)/dev-installed
+	server=$$(sh tests/install-rabbitmq4.sh) && HOPQ_RABBITMQ_SERVER=$$server $(BIN)/pytest \
+		--numprocesses 2 --dist loadfile tests/transport tests/access/test_guards.py -k "not embedded" $(ARGS)
 
 lint: $(VENV)/dev-installed
 	$(BIN)/ruff check .
@@ -29,9 +33,10 @@ benchmark: $(VENV)/installed packages
 
 packages: $(VENV)/installed
 	@sh tests/install-packages.sh $(BIN)/python
+	@sh tests/deployment/install-compose.sh
 
 clean:
-	rm -rf $(VENV) .wine
+	rm -rf $(VENV) .wine .rabbitmq4
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hopq needs Python 3.11 or later; name one with make PYTHON=...")'

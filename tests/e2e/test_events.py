@@ -56,18 +56,18 @@ def test_the_sites_command_tells_an_owner_once_even_across_a_crash(cluster):
     script = cluster.write(
         "tell",
         f"""#!/bin/sh
-        cd {cluster.work}; echo >> tries; [ -e working ] || exit 1
+        cd {cluster.work}; echo >> tries
+        [ -n "$WORKING" ] || {{ while grep -q "^PPid:.$PPID$" /proc/$$/status; do sleep 0.05; done; exit 1; }}
         echo "$HOPQ_EVENT $HOPQ_JOB_ID $HOPQ_OWNER $(tr '\\n' ' ')" >> {told}""",
     )
-    cluster.up(nodes=1, settings=f'[notify]\ncommand = ["{script}"]')
+    cluster.up(nodes=1, settings=f'[notify]\ncommand = ["{script}"]\ntimeout = "10m"')
     name = "$(touch owned)\n\x1b[2J"
     flags = ["--notify", "end,fail,hold", "--name", name, "--array", "1-20"]
     job = int(cluster.hopq("submit", *flags, "--", "./missing").stdout)
     cluster.until_lines("tries")
     cluster.until_counts(job, held=20)
     cluster.kill("scheduler")
-    cluster.write("working", "")
-    cluster.hopq("up")
+    cluster.hopq("up", env={"WORKING": "yes"})
     cluster.write("missing", "#!/bin/sh\nexit 1")
     cluster.hopq("release", job)
     held, failed = cluster.until_lines("told", 2)
