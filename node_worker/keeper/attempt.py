@@ -13,6 +13,7 @@ from node_worker.keeper.lines import Line
 from node_worker.keeper.output import Spooled, Tail, UserFile
 
 _PIDS_SHOWN = 10_000  # so that they fit in one variable
+_ROOT = os.path.abspath(os.sep)
 _STREAMS = ("stdout", "stderr")
 # The node has run out of something. Any other error is about what the job asked for.
 _EXHAUSTED = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
@@ -146,7 +147,7 @@ class Attempt:
             yield
         finally:
             os.umask(before)
-            os.chdir(os.path.abspath(os.sep))  # so that it keeps no mount busy
+            os.chdir(_ROOT)  # so that it keeps no mount busy
 
     def _provide_results(self, given: Line) -> None:
         path = given["shared"]

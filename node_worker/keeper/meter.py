@@ -1,5 +1,7 @@
 """Watches an attempt's memory: holds it to what it asked for, and has news for the worker."""
 
+import time
+
 from node_worker.keeper import system
 
 _FIRST_LOOK = 0.03  # a task that is over by then costs nothing
@@ -20,14 +22,16 @@ class Meter:
     def is_over_limit(self, now: float, after_a_death: bool) -> bool:
         if now < self.due:
             return after_a_death and bool(self._limit) and self._tree.hit_memory_limit()
+        began = time.process_time()  # not the clock, which would slow it down on a busy node
         task, guests = self._tree.memory()
         self._used, self._gap = task + guests, min(2 * self._gap, _LONGEST_GAP)
-        cost = system.clock() - now
+        cost = time.process_time() - began
         self.due = now + max(self._gap, min(cost * _IDLE_FACTOR, _SLOWEST_GAP))
         return bool(self._limit) and (self._tree.hit_memory_limit() or task > self._limit)
 
-    def take_news(self) -> int | None:
+    def take_news(self, is_live: bool) -> int | None:
         """The memory in use, if the worker's idea of it is out of date."""
+        self._used *= is_live  # what is being killed is as good as free
         if abs(self._used - self._told) < _NEWS_BYTES:
             return None
         self._told = self._used

@@ -56,6 +56,7 @@ class Keeper:
                 needed = self._worker or self._unrecorded
                 if self._retiring or (not needed and now >= self._leave_at):
                     self._close_task_door()
+                    self._visits.see_off()
                     return
                 due = float("inf") if needed else self._leave_at
             self._loop.wait(due - system.clock())
@@ -91,8 +92,8 @@ class Keeper:
         self._told_frozen = frozen
         if custody.phase in LIVE:
             due = min(due, self._meter.due)
-            if (used := self._meter.take_news()) is not None:
-                self._tell({"op": "measured", "seq": attempt.facts["seq"], "memory": used})
+        if (used := self._meter.take_news(custody.phase in LIVE)) is not None:
+            self._tell({"op": "measured", "seq": attempt.facts["seq"], "memory": used})
         return min(due, now + self._tree.poll_interval(custody.phase is not Phase.RUNNING))
 
     def _finish(self, facts: Line) -> None:
@@ -101,11 +102,12 @@ class Keeper:
         # What could not be killed would count as the next attempt's.
         self._retiring |= facts.get("stopped") == "unkillable"
         line = {"op": "ended", "facts": facts, "retiring": self._retiring}
+        data = lines.pack(line)
         try:
-            self._write(line)
+            self._write(data)
         except OSError:
             self._unrecorded = line
-        self._tell(line)
+        self._tell(data)
 
     def _accept(self) -> None:
         peer = system.accept(self._listener)
@@ -288,16 +290,20 @@ class Keeper:
         if self._current:
             self._current[1].lose("its node was shut down", _SHUTDOWN_GRACE, now)
 
-    def _write(self, line: Line) -> None:
+    def _write(self, line: Line | bytes) -> None:
         # The line break in front ends any line that a full disk has torn.
-        data = b"\n" + lines.pack(line)
+        data = b"\n" + _packed(line)
         if os.write(self._record, data) < len(data):
             raise OSError(28, "No space left on device")
 
-    def _tell(self, line: Line) -> None:
+    def _tell(self, line: Line | bytes) -> None:
         if self._worker:
             with contextlib.suppress(OSError):  # the next worker reads the record
-                self._worker.sendall(lines.pack(line))
+                self._worker.sendall(_packed(line))
+
+
+def _packed(line: Line | bytes) -> bytes:
+    return line if isinstance(line, bytes) else lines.pack(line)
 
 
 def main(spool: str, name: str, containment: str) -> None:

@@ -16,6 +16,7 @@ _AT_ONCE = 16
 _PER_ATTEMPT = 100_000
 _READ_BYTES = 2**15
 _SIGKILL = 9
+_LAST_WORDS = 10.0
 _FOR_EVER = 14 * 86_400  # as a timeout, since Windows lets a watched socket block no other way
 
 
@@ -30,7 +31,7 @@ class _Visit:
         self._lock = threading.Lock()
         self.input: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # the worker bounds it
         self.ending: queue.SimpleQueue[Line] = queue.SimpleQueue()
-        self.hung_up = threading.Event()
+        self.told_all, self.hung_up = threading.Event(), threading.Event()
         peer.settimeout(_FOR_EVER)
         self._pumps = [
             threading.Thread(target=self._pump, args=each, daemon=True)
@@ -57,6 +58,7 @@ class _Visit:
             pump.join()
         with contextlib.suppress(OSError):
             self._send(self.ending.get())
+        self.told_all.set()
         self.hung_up.wait()
         with self._lock:
             self._peer.close()
@@ -115,6 +117,12 @@ class Visits:
         for pid, visit in self.running.items():
             visit.why_killed = visit.why_killed or why
             self._tree.kill_guest(pid)
+
+    def see_off(self) -> None:
+        """Before the keeper exits, the last output and status get a moment to leave."""
+        deadline = system.clock() + _LAST_WORDS
+        for visit in self._by_peer.values():
+            visit.told_all.wait(max(deadline - system.clock(), 0))
 
     def attempt_ended(self) -> None:
         self._seen.clear()

@@ -22,6 +22,7 @@ from node_worker.keeper.linux.procfs import Process, Stat
 assert sys.platform != "win32"
 
 _FREEZE_ROUNDS = 100
+_AS_IS = contextlib.nullcontext()
 
 
 class Tree:
@@ -53,15 +54,14 @@ class Tree:
         self._set_cgroup_frozen(False)
         if limit and self._name:
             self._limit, self._name = memory.Limit.create(self._name, self._cgroup), None
-        with contextlib.ExitStack() as stack:
-            if self._limit:
-                self._limit.lift()  # the keeper must never be inside a limit
-                if limit:
-                    stack.enter_context(self._limit.imposed(limit))
-            if self._cgroup:
-                stack.enter_context(self._cgroup.entered())
-            with account.assumed():
-                pid = launch.start(command, env, (None, out, err))
+        if self._limit:
+            self._limit.lift()  # the keeper must never be inside a limit
+        with (
+            self._limit.imposed(limit) if limit and self._limit else _AS_IS,
+            self._cgroup.entered() if self._cgroup else _AS_IS,
+            account.assumed(),
+        ):
+            pid = launch.start(command, env, (None, out, err))
         self._has_children = True
         return pid
 
