@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import os
+import time
 from collections.abc import Coroutine, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from broker.endpoint import Endpoint, open_transport
 from broker.protocol import addresses, codec
 from broker.protocol.addresses import Address
 from broker.protocol.node_messages import Heartbeat, Offer, Report, RunExec, SendOutput, ToWorker
+from broker.protocol.release import RELEASE
 from broker.protocol.requests import ExecReply
 from broker.protocol.text import printable
 from broker.protocol.upstream import FetchResults
@@ -99,7 +101,7 @@ class _Session:
         self._spool = Spool(
             folder, Path(settings.node.log_dir, name) if settings.node.log_dir else None
         )
-        self._offer = offer
+        self._offer = offer.model_copy(update={"release": RELEASE})
         self._gpus = gpus
         self._figures = figures
         self._settings = settings
@@ -194,7 +196,7 @@ class _Session:
             case Heartbeat():
                 self._transport.publish(
                     addresses.heartbeat(self._name),
-                    codec.encode(effect),
+                    codec.encode(effect.model_copy(update={"time": time.time()})),
                     ttl=max(effect.lease, _FIRST_HEARTBEAT_TTL),
                     confirmed=partial(self._handle, Confirmed(effect.number)),
                 )
