@@ -79,8 +79,8 @@ def _listen(chosen: MonitoringSection, key: str, wanted: int | str, folder: Path
                 f"cannot serve metrics on {chosen.listen}: {error}; change `listen` in [monitoring]"
             ) from None
         raise Refused(
-            f"cannot serve metrics on {chosen.listen}, port {wanted}: {error}.\n"
-            f'Set {key} in [monitoring] to another, to a range like "9781-9799", or to 0 for any'
+            f"cannot serve metrics on {chosen.listen}, port {wanted}: {error}; "
+            f"set {key} in [monitoring] to another, to a range, or to 0 for any"
         ) from None
 
 
