@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from hopq.local.rabbitmq import PrivateRabbit
+from tests.monitoring.prometheus import scrape
 from tests.support.cluster import LEASE, QUICK_LIVENESS
 from tests.support.hardware import OWN_MACHINE
 from tests.support.privileges import require
@@ -190,11 +191,13 @@ def test_a_keeper_freezes_its_task_by_itself_when_the_worker_is_stuck(cluster):
 def test_a_broker_alarm_is_no_nodes_death(cluster, alarm, all_clear):
     cluster.up(nodes=2, settings=QUICK_LIVENESS, broker="rabbitmq")
     control, env = PrivateRabbit(cluster.home / "broker", Path()).control_command()
+    metrics_url = cluster.client.status().metrics_url
     job = cluster.submit(TICKING, array="1-2")
     tasks = cluster.processes_in("pids", 2)
     subprocess.run([control, *alarm], env=env, check=True, capture_output=True)
     until(lambda: all(map(is_frozen, tasks)))
     assert "because of an alarm" in cluster.hopq("jobs", status=3).stderr
+    until(lambda: scrape(metrics_url)["hopq_broker_blocked"] == 1)
     subprocess.run([control, *all_clear], env=env, check=True, capture_output=True)
     cluster.write("go", "")
     cluster.wait(job)

@@ -49,6 +49,8 @@ def test_an_installed_hopq_runs_a_job(cluster, tmp_path, package):
         call(venv / "bin/hopq", "run", "--", "echo", "hello", cwd=cluster.work, env=cluster.env)
         == "hello\n"
     )
+    call(venv / "bin/hopq", "monitoring", "install", "--compose", tmp_path / "mon")
+    assert (tmp_path / "mon/grafana/dashboards/hopq.json").exists()
 
 
 def test_a_users_own_modules_do_not_get_in_the_way(cluster):
