@@ -130,7 +130,7 @@ class Timeline(Question):
 
     def ask(self, client: Client) -> object:
         found = client.timeline(time() - self.seconds, limit=_MOST_STRETCHES)
-        return {"attempts": found.attempts, "complete": found.complete}
+        return {"attempts": found.attempts, "complete": found.complete, "now": time() * 1000}
 
 
 def _without_environment(job: JobDetails) -> object:

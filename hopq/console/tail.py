@@ -20,7 +20,7 @@ class Output(Question):
     attempt: Annotated[int, Field(ge=1)]
     stream: Literal["stdout", "stderr"]
     offset: Annotated[int, Field(ge=0)] = 0
-    slow = True
+    ended: bool = False  # so that no answer from before the end is taken for the last
 
     def ask(self, client: Client) -> object:
         notes: list[str] = []

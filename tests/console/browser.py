@@ -7,8 +7,9 @@ import sys
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support import processes
 from tests.support.privileges import require
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import PATIENCE, until
 
 _QUIET = [
     "--disable-gpu",
@@ -31,6 +32,8 @@ def chromium():
         playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
     ):
         yield browser
+    # Its crash reporters are not its children, and leave a moment after it.
+    until(lambda: not any("crashpad" in processes.describe(p) for p in processes.alive_beneath()))
 
 
 class Served:
@@ -75,3 +78,24 @@ def tab(browser, link, **options):
 
 def visit(page, place):
     page.goto(f"{page.url.partition('#')[0]}#/{place}")
+
+
+def row(page, name):
+    """The table row that has a link of this name."""
+    return page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
+
+
+def tick(page, thing):
+    return page.get_by_role("checkbox", name=f"Select {thing}", exact=True)
+
+
+def act(page, group, verb):
+    page.get_by_role("group", name=group).get_by_role("button", name=verb, exact=True).click()
+
+
+def confirm(page, label):
+    page.get_by_role("dialog").get_by_role("button", name=label, exact=True).click()
+
+
+def outcomes(page):
+    return page.get_by_role("status", name="Outcome").get_by_role("listitem")

@@ -87,6 +87,7 @@ def stage(cluster):
 def photograph(page, place, path):
     visit(page, place)
     expect(page.get_by_text("loading…")).to_have_count(0)
+    expect(page.get_by_text("nodes ready")).to_be_attached()
     page.screenshot(path=path)
 
 
@@ -99,7 +100,7 @@ def main(folder=None):
         views = stage(cluster)
         link, browser = stack.enter_context(Served(cluster)).link, stack.enter_context(chromium())
         if folder is None:
-            with tab(browser, link) as page:
+            with tab(browser, link, viewport={"width": 1240, "height": 1000}) as page:
                 photograph(page, views["workflow"], README_PICTURE)
             return
         for look, options in LOOKS.items():

@@ -142,8 +142,9 @@ function confirm(verb, subject, ids) {
   });
 }
 
+/** One that is still being sent stays, or a refusal would go unseen. */
 export function dismissReport() {
-  report = null;
+  if (report?.outcomes || report?.error) report = null;
   redraw();
 }
 
@@ -156,7 +157,7 @@ export function lastReport() {
       h(
         ".report",
         h(
-          "header",
+          ".title",
           h("strong", report.title),
           h("button.link", { onclick: dismissReport }, "Dismiss"),
         ),

@@ -38,7 +38,7 @@ export function stepsCard(job, { state, find = "", page, group: groupName }, gro
   const columns = [
     ["Step", (step) => h("a", { href: link(step) }, step.name)],
     ["State", (step) => badge(overall(countsOf(step)))],
-    ["Tasks ended", (step) => progress(countsOf(step)), "roomy"],
+    ["Progress", (step) => progress(countsOf(step)), "roomy"],
     [
       "Runs",
       (step) => clipped([step.always && "always", ...follows(step)].filter(Boolean).join(", ")),

@@ -92,7 +92,7 @@ function outputCard(task, step, params) {
     value: back ? String(latest - back) : "",
     label: `Attempt ${latest - back}`,
   })).reverse();
-  const isOver = attempt < latest || hasEnded(task.state);
+  const isOver = attempt < latest || !["running", "stopping"].includes(task.state);
   const stream = (name) =>
     keep(
       `output ${task.id} ${attempt} ${name}`,

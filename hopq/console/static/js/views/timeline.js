@@ -42,14 +42,14 @@ export function timelineView({ params, cluster }) {
         h(".boxes", filterBox("Node name", "find", params.find, { page: null })),
       ),
       answer.data && cluster.data
-        ? chart(answer, cluster.data.nodes, seconds, params)
+        ? chart(answer.data, cluster.data.nodes, seconds, params)
         : pending(answer),
     ),
   ];
   return { title: "Timeline", body };
 }
 
-function chart({ data: { attempts, complete }, at: now }, nodes, seconds, { find = "", page }) {
+function chart({ attempts, complete, now }, nodes, seconds, { find = "", page }) {
   const since = now - seconds * 1000;
   const along = (moment) => Math.min(Math.max((100 * (moment - since)) / (now - since), 0), 100);
   const pointer = keep("timeline pointer", () => ({}));

@@ -11,16 +11,21 @@ const FADED = 0.22;
 /** The largest cells that fit. When even the smallest do not, each stands for `per` tasks. */
 export function layOut([first, stop], width) {
   const tasks = stop - first;
-  const across = (pitch) => {
-    const most = Math.max(Math.floor(width / pitch), 1);
-    return most > 20 ? most - (most % 10) : most; // so that a row starts at a round number
-  };
-  const room = (pitch) => across(pitch) * Math.floor((pitch > 15 ? TALLEST / 2 : TALLEST) / pitch);
-  const pitch = PITCHES.find((each) => room(each) >= tasks) ?? PITCHES.at(-1);
-  const per = Math.ceil(tasks / room(pitch));
+  const fits = PITCHES.map((each) => fit(each, width));
+  const { pitch, across, room } = fits.find((each) => each.room >= tasks) ?? fits.at(-1);
+  const per = Math.ceil(tasks / room);
   const cells = Math.ceil(tasks / per);
-  const columns = Math.min(across(pitch), cells);
+  const columns = Math.min(across, cells);
   return { first, stop, pitch, per, cells, columns, rows: Math.ceil(cells / columns) };
+}
+
+/** Rows of a round length, with cells of about the `wanted` pitch. */
+function fit(wanted, width) {
+  const tens = (wanted > SMALLEST_WITH_SHAPE ? Math.round : Math.floor)(width / wanted / 10);
+  const across = Math.max(tens, 1) * 10;
+  const pitch = Math.max(Math.min(Math.floor(width / across), wanted), 1);
+  const height = wanted > 15 ? TALLEST / 2 : TALLEST;
+  return { pitch, across, room: across * Math.floor(height / pitch) };
 }
 
 /** For each cell, its most urgent state's place in BY_URGENCY. `only` outranks them all. */

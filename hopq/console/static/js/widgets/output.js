@@ -43,7 +43,10 @@ export class Output {
   }
 
   draw(isOver) {
-    this.#isOver = isOver;
+    if (isOver !== this.#isOver) {
+      this.#isOver = isOver;
+      this.#poll.now();
+    }
     const { id, attempt, stream } = this.#of;
     const flags = `--attempt ${attempt}${stream === "stderr" ? " --stderr" : ""}`;
     const cut = `This is the end of ${size(this.#offset)}. \`hopq logs ${id} ${flags}\` prints it all.`;
@@ -66,7 +69,9 @@ export class Output {
   async #fetch() {
     const wasOver = this.#isOver; // before asking, so that nothing is written after "the end"
     try {
-      const text = await ask(`output${query({ ...this.#of, offset: this.#offset })}`);
+      const text = await ask(
+        `output${query({ ...this.#of, offset: this.#offset, ended: wasOver })}`,
+      );
       if (text === null) return 0;
       const { start, data, note, problem } = JSON.parse(text);
       const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));

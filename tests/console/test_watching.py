@@ -1,0 +1,191 @@
+"""What the console shows in a browser, and how it keeps up."""
+
+import re
+
+from playwright.sync_api import expect
+
+from hopq import Step
+from tests.console.browser import Served, row, tab, tick, visit
+from tests.support.cluster import wait_for_file
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+
+
+def test_the_token_leaves_the_address_and_no_cookie_is_set(page, browser, console):
+    assert page.url == f"{console.address}#/jobs"
+    assert not page.context.cookies()
+    second = page.context.new_page()
+    second.goto(f"{console.address}#token=an-old-link")
+    expect(second.get_by_text("2 of 2 nodes ready")).to_be_visible()
+
+    with tab(browser, f"{console.address}#/nodes") as stranger:
+        stranger.get_by_label("Link or token").fill("wrong")
+        stranger.keyboard.press("Enter")
+        expect(stranger.get_by_text("not this console's token")).to_be_visible()
+        stranger.get_by_label("Link or token").fill(console.link)
+        stranger.keyboard.press("Enter")
+        expect(row(stranger, "n1")).to_contain_text("up")
+
+
+def test_filters_and_pages_are_in_the_address(page, running):
+    jobs = [running.submit("true", name=f"paged-{n}", hold=True) for n in range(102)]
+    running.client.cancel(*jobs[1:])
+    names = page.get_by_role("table", name="Jobs").get_by_role("link")
+    page.keyboard.press("/")
+    page.keyboard.type("PAGED")
+    page.wait_for_url("**/jobs?name=PAGED")
+    expect(names).to_have_text([f"paged-{n}" for n in range(101, 1, -1)])
+    page.get_by_role("link", name="Older").click()
+    expect(names).to_have_text(["paged-1", "paged-0"])
+    page.get_by_role("link", name="Held", exact=True).click()
+    expect(names).to_have_text(["paged-0"])
+
+    names.click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Job {jobs[0]} paged-0")
+    page.go_back()
+    page.go_back()
+    page.reload()
+    expect(names).to_have_text(["paged-1", "paged-0"])
+    expect(page.get_by_role("searchbox", name="Name")).to_have_value("PAGED")
+    visit(page, "jobs/999999")
+    expect(page.get_by_text("There is no job 999999.")).to_be_visible()
+
+
+def test_an_update_keeps_the_focus_the_ticks_and_the_selected_text(page, running):
+    first = running.submit("true", name="steady", hold=True)
+    visit(page, "jobs?name=steady")
+    tick(page, f"job {first}").check()
+    row(page, "steady").get_by_role("link").evaluate("it => getSelection().selectAllChildren(it)")
+    tick(page, f"job {first}").focus()
+    running.submit("true", name="steady too", hold=True)
+    running.client.finish(first)
+    expect(row(page, "steady too")).to_be_visible()
+    expect(row(page, "steady")).to_contain_text("finished")
+    expect(tick(page, f"job {first}")).to_be_focused()
+    expect(tick(page, f"job {first}")).to_be_checked()
+    assert page.evaluate("getSelection().toString()") == "steady"
+
+
+def test_a_task_shows_its_output_as_it_comes_and_then_its_end(page, running):
+    script = (
+        rf"printf 'one \342\202'; {wait_for_file('go')}; printf '\254\n'; echo oh no >&2; exit 3"
+    )
+    job = running.submit(script, memory="256M", time_limit="1h")
+    visit(page, f"tasks/{job}_0")
+    expect(page.get_by_role("log", name="stdout")).to_have_text("one")
+    running.write("go", "")
+    expect(page.get_by_role("log", name="stdout")).to_have_text("one €")
+    expect(page.get_by_role("log", name="stderr")).to_have_text("oh no")
+    expect(page.locator(".callout")).to_contain_text("Exit code 3")
+    expect(page.get_by_role("region", name="Resources")).to_contain_text(re.compile("1h.*/ 256M"))
+    events = page.get_by_role("table", name="History").get_by_role("row")
+    expect(events).to_contain_text(["submitted", "started", "failed"])
+
+    visit(page, "timeline")
+    bar = page.get_by_role("link", name=re.compile(rf"^{job}_0, attempt 1 on n.: failed"))
+    bar.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Task {job}_0")
+
+
+def test_long_output_shows_its_end_and_earlier_attempts_can_be_read(page, running):
+    script = "echo try $HOPQ_ATTEMPT; [ $HOPQ_ATTEMPT = 2 ] && seq 500000"
+    job = running.submit(script, retries=1, retry_delay=0)
+    running.wait(job)
+    visit(page, f"tasks/{job}_0")
+    stdout = page.get_by_role("log", name="stdout")
+    expect(page.get_by_text("This is the end of 3.2M")).to_be_visible()
+    assert stdout.text_content().endswith("\n499999\n500000\n")
+    page.get_by_role("link", name="Attempt 1").click()
+    expect(stdout).to_have_text("try 1")
+
+
+def test_a_waiting_task_says_why_and_what_would_help(page, running):
+    job = running.submit("true", cpus=99)
+    waiting = running.client.task(job).waiting
+    visit(page, f"tasks/{job}_0")
+    expect(page.locator(".callout")).to_contain_text(waiting.detail, ignore_case=True)
+    expect(page.locator(".callout")).to_contain_text(waiting.advice.replace("`", ""))
+
+
+def test_markup_and_terminal_codes_stay_text(page, running):
+    written = f"{MARKUP}\n\x1b[31mred\x1b[0m\x1b]0;title\x07\n10%\r100%\r\nbell\x07\n"
+    name = f"{MARKUP}\u202e\x1b"
+    job = running.submit(["printf", "%s", written], name=name, hold=True)
+    running.client.release(job, message=MARKUP)
+    shown = f"{MARKUP}\\u202e\\x1b"
+    expect(page.get_by_role("link", name=shown)).to_be_visible()
+    visit(page, f"tasks/{job}_0")
+    expect(page.get_by_role("log", name="stdout")).to_contain_text("bell")
+    output = page.get_by_role("log", name="stdout").text_content()
+    assert output == f"{MARKUP}\nred\n100%\nbell\\x07\n"
+    expect(page.get_by_role("table", name="History")).to_contain_text(MARKUP)
+    expect(page.locator("main img, main script")).to_have_count(0)
+
+
+def test_a_workflow_is_a_graph_in_which_like_steps_share_a_box(page, running):
+    parts = [Step(f"part-{n}", "true", after="sim") for n in range(60)]
+    steps = [
+        Step("report", "true", after=parts, after_any="score"),
+        Step("sim", "true", array="3-7"),
+        Step("score", "true", after_each="sim"),
+    ]
+    job = running.submit([*steps, *parts], hold=True)
+    visit(page, f"jobs/{job}")
+    graph = page.get_by_role("region", name="Workflow")
+    expect(graph.get_by_role("link")).to_have_count(4)
+    expect(graph.locator(".plane .edge")).to_have_count(4)
+    sim, score, part, report = (
+        graph.get_by_role("link", name=name) for name in ("sim", "score", "part-*", "report")
+    )
+    lefts = [box.bounding_box()["x"] for box in (sim, score, part, report)]
+    assert lefts[0] < lefts[1] == lefts[2] < lefts[3]
+
+    part.click()
+    expect(page.get_by_text(re.compile("1.50 of 60"))).to_be_visible()
+    score.click()
+    listed = page.get_by_role("table", name="Tasks").get_by_role("link")
+    expect(listed).to_have_text([f"{job}_score_{index}" for index in range(3, 8)])
+
+
+def test_a_hidden_tab_asks_nothing(page):
+    """Headless Chromium hides no tab, so the page is told that it is hidden."""
+    hide = """hidden => {
+        Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    page.clock.install()
+    page.reload()
+    expect(page.get_by_text("CPUs in use")).to_be_visible()
+    page.evaluate(hide, True)
+    page.evaluate(
+        "() => { const real = fetch; asked = 0; fetch = (...a) => (asked++, real(...a)) }"
+    )
+    page.clock.run_for(60_000)
+    assert page.evaluate("asked") == 0
+    page.evaluate(hide, False)
+    assert page.evaluate("asked") > 0
+
+
+def test_it_says_when_the_cluster_is_away_and_recovers(page, running):
+    job = running.submit("true", name="outage", hold=True)
+    expect(row(page, "outage")).to_contain_text("held")
+    with running.paused("scheduler"):
+        expect(page.get_by_role("alert")).to_contain_text("The scheduler is away")
+        expect(row(page, "outage")).to_contain_text("held")
+    running.client.cancel(job)
+    expect(page.get_by_role("alert")).to_be_empty()
+    expect(row(page, "outage")).to_contain_text("canceled")
+
+
+def test_it_says_when_its_own_server_is_away_and_recovers(browser, running):
+    file = running.work / "token"
+    with Served(running, "--token-file", file) as first:
+        assert not first.token
+        with tab(browser, f"{first.address}#token={file.read_text().strip()}") as page:
+            expect(page.get_by_text("nodes ready")).to_be_visible()
+            first.process.terminate()
+            first.process.wait()
+            expect(page.get_by_role("alert")).to_contain_text("The console's server is away")
+            with Served(running, "--token-file", file, "--port", first.port):
+                expect(page.get_by_text("nodes ready")).to_be_visible()
+                expect(page.get_by_role("alert")).to_be_empty()
