@@ -99,6 +99,14 @@ def test_long_output_shows_its_end_and_earlier_attempts_can_be_read(page, runnin
     expect(stdout).to_have_text("try 1")
 
 
+def test_a_hooks_output_is_reached_from_its_job(page, running):
+    job = running.submit("true", node_setup="echo mounted")
+    running.wait(job)
+    visit(page, f"jobs/{job}")
+    page.get_by_role("table", name="Hooks").get_by_role("link", name="node_setup").click()
+    expect(page.get_by_role("log", name="stdout")).to_have_text("mounted")
+
+
 def test_a_waiting_task_says_why_and_what_would_help(page, running):
     job = running.submit("true", cpus=99)
     waiting = running.client.task(job).waiting
@@ -145,6 +153,15 @@ def test_a_workflow_is_a_graph_in_which_like_steps_share_a_box(page, running):
     score.click()
     listed = page.get_by_role("table", name="Tasks").get_by_role("link")
     expect(listed).to_have_text([f"{job}_score_{index}" for index in range(3, 8)])
+
+
+def test_a_long_chain_is_drawn_only_around_the_step_that_a_link_names(page, running):
+    chain = [Step(f"s{n}", "true", after=f"s{n - 1}") for n in range(1, 300)]
+    job = running.submit([Step("s0", "true"), *chain], hold=True)
+    visit(page, f"jobs/{job}?step=s250")
+    boxes = page.get_by_role("region", name="Workflow").get_by_role("link")
+    expect(boxes.filter(has_text="s250")).to_be_in_viewport()
+    assert boxes.count() < 30
 
 
 def test_a_hidden_tab_asks_nothing(page):

@@ -12,6 +12,7 @@ const MOST_EDGES = 1_500;
 export class Graph {
   #layout;
   #scrolled = 0;
+  #revealed;
 
   constructor(steps) {
     this.#layout = layOut(steps);
@@ -45,6 +46,7 @@ export class Graph {
     const isShown = (box) => (box.x > left && box.x < right) || box.steps[0].name === focused;
     const isCurrent = ({ steps }) =>
       steps[0].name === group || steps.some((each) => each.name === step);
+    this.#reveal(boxes.find(isCurrent));
     const near = edges.filter(({ from, to }) => to.x > left && from.x < right).slice(0, MOST_EDGES);
     const onscroll = ({ target }) => {
       if (Math.abs(target.scrollLeft - this.#scrolled) < COLUMN) return;
@@ -61,6 +63,19 @@ export class Graph {
         boxes.filter(isShown).map((box) => boxLink(box, counts, isCurrent(box))),
       ),
     );
+  }
+
+  /** Once for each choice, since a link may lead to a step far to the right. */
+  #reveal(box) {
+    if (box === this.#revealed) return;
+    this.#revealed = box;
+    requestAnimationFrame(() => {
+      const view = document.querySelector(".graph");
+      if (!box || !view) return;
+      const room = view.clientWidth - BOX.width;
+      const isInView = box.x >= view.scrollLeft && box.x <= view.scrollLeft + room;
+      if (!isInView) view.scrollLeft = box.x - room / 2;
+    });
   }
 }
 

@@ -6,7 +6,7 @@ import { colour } from "../theme.js";
 const PITCHES = [24, 20, 17, 15, 12, 9, 7, 5, 4, 3, 2];
 const TALLEST = 360;
 const SMALLEST_WITH_SHAPE = 12;
-const FADED = 0.22;
+const FADED = 0.3;
 
 /** The largest cells that fit. When even the smallest do not, each stands for `per` tasks. */
 export function layOut([first, stop], width) {
