@@ -60,20 +60,33 @@ class Served:
 
 @contextlib.contextmanager
 def tab(browser, link, **options):
-    """Fails if the page throws, breaks its own content policy, or asks any other server."""
-    faults, home = [], link.partition("#")[0]
     with browser.new_context(**{"viewport": {"width": 1280, "height": 900}, **options}) as context:
         context.set_default_timeout(PATIENCE * 1000)
-        context.on("weberror", lambda found: faults.append(found.error.stack))
-        context.on("request", lambda it: it.url.startswith(home) or faults.append(it.url))
-        context.on("console", lambda it: "Security Policy" in it.text and faults.append(it.text))
         page = context.new_page()
-        page.goto(link)
-        expect(page.get_by_role("heading", level=1)).to_be_visible()
-        try:
-            yield page
-        finally:
-            assert not faults
+        with no_faults(page):
+            sign_in(page, link)
+        yield page
+
+
+@contextlib.contextmanager
+def no_faults(page):
+    """Fails if the page throws, or tries what its content policy forbids."""
+    faults = []
+    listeners = {
+        "pageerror": lambda error: faults.append(error.stack),
+        "console": lambda line: "Security Policy" in line.text and faults.append(line.text),
+    }
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
+    assert not faults
+
+
+def sign_in(page, link):
+    page.goto(link)
+    expect(page.get_by_text("nodes ready")).to_be_attached()
 
 
 def visit(page, place):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.console.browser import Served, chromium, tab
+from tests.console.browser import Served, chromium, no_faults, tab
 
 
 @pytest.fixture(scope="module")
@@ -10,9 +10,10 @@ def console(module_cluster):
 
 
 @pytest.fixture(scope="module")
-def browser(module_cluster):  # after the cluster, which at its end looks for stray processes
-    with chromium() as started:
-        yield started
+def module_page(console):
+    """One tab for all, because opening one costs more than most tests do."""
+    with chromium() as browser, tab(browser, console.link) as opened:
+        yield opened
 
 
 @pytest.fixture
@@ -28,6 +29,9 @@ def running(module_cluster, tmp_path):
 
 
 @pytest.fixture
-def page(browser, console, running):
-    with tab(browser, console.link) as opened:
-        yield opened
+def page(module_page, console, running):
+    """At the list of jobs, with nothing selected."""
+    module_page.goto(f"{console.address}#/nowhere")
+    module_page.get_by_role("link", name="See the jobs").click()
+    with no_faults(module_page):
+        yield module_page

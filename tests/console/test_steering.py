@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from hopq import Step
-from tests.console.browser import Served, act, confirm, outcomes, row, tab, tick, visit
+from tests.console.browser import Served, act, confirm, outcomes, row, sign_in, tick, visit
 
 
 def test_canceling_two_selected_tasks_spares_the_others(page, running):
@@ -89,8 +89,7 @@ def test_the_grid_and_the_dialog_work_by_keyboard_alone(page, running):
 def test_a_job_of_100_000_tasks_is_drawn_and_steered_by_ranges(page, running):
     job = running.submit("true", array="1-100000", hold=True)
     running.client.cancel(f"{job}_[99990-99999:3]")
-    fetched = []
-    page.on("response", lambda it: fetched.append(int(it.headers.get("content-length", 0))))
+    page.evaluate("performance.clearResourceTimings()")
     visit(page, f"jobs/{job}")
     canvas = page.locator("canvas")
     expect(page.get_by_role("row")).to_have_count(51)
@@ -117,7 +116,8 @@ def test_a_job_of_100_000_tasks_is_drawn_and_steered_by_ranges(page, running):
     page.get_by_role("button", name="Select all 4 canceled").click()
     page.get_by_role("link", name="Zoom to selection").click()
     expect(page.get_by_role("link", name="All 10", exact=True)).to_be_visible()
-    assert max(fetched) < 50_000
+    sizes = page.evaluate("performance.getEntriesByType('resource').map(it => it.encodedBodySize)")
+    assert 0 < max(sizes) < 50_000
 
 
 def test_whole_steps_are_selected_in_a_workflow(page, running):
@@ -149,11 +149,12 @@ def test_nodes_are_drained_with_a_note_and_resumed(page, running):
     assert not any(node.drained for node in running.client.nodes())
 
 
-def test_the_console_has_only_its_users_rights(browser, running):
+def test_the_console_has_only_its_users_rights(page, running):
     theirs = running.submit("echo private words", name="rights", hold=True)
     mine = running.submit("true", running.client_of("alice"), name="rights", hold=True)
     as_alice = {"HOPQ_CREDENTIALS": str(running.credentials_of("alice"))}
-    with Served(running, env=as_alice) as console, tab(browser, console.link) as page:
+    with Served(running, env=as_alice) as console:
+        sign_in(page, console.link)
         visit(page, "jobs?name=rights")
         tick(page, f"job {mine}").check()
         tick(page, f"job {theirs}").check()

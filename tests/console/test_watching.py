@@ -5,26 +5,27 @@ import re
 from playwright.sync_api import expect
 
 from hopq import Step
-from tests.console.browser import Served, row, tab, tick, visit
+from tests.console.browser import Served, row, sign_in, tick, visit
 from tests.support.cluster import wait_for_file
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
 
-def test_the_token_leaves_the_address_and_no_cookie_is_set(page, browser, console):
-    assert page.url == f"{console.address}#/jobs"
-    assert not page.context.cookies()
-    second = page.context.new_page()
-    second.goto(f"{console.address}#token=an-old-link")
-    expect(second.get_by_text("2 of 2 nodes ready")).to_be_visible()
+def test_the_token_leaves_the_address_and_no_cookie_is_set(page, console):
+    page.evaluate("localStorage.clear()")
+    visit(page, "nodes")
+    page.get_by_label("Link or token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("not this console's token")).to_be_visible()
+    page.get_by_label("Link or token").fill(console.link)
+    page.keyboard.press("Enter")
+    expect(row(page, "n1")).to_contain_text("up")
 
-    with tab(browser, f"{console.address}#/nodes") as stranger:
-        stranger.get_by_label("Link or token").fill("wrong")
-        stranger.keyboard.press("Enter")
-        expect(stranger.get_by_text("not this console's token")).to_be_visible()
-        stranger.get_by_label("Link or token").fill(console.link)
-        stranger.keyboard.press("Enter")
-        expect(row(stranger, "n1")).to_contain_text("up")
+    page.goto(f"{console.address}#token=an-old-link")
+    expect(page.get_by_text("CPUs in use")).to_be_visible()
+    assert page.url == f"{console.address}#/jobs"
+    assert page.evaluate("Object.values(localStorage)") == [console.token]
+    assert not page.context.cookies()
 
 
 def test_filters_and_pages_are_in_the_address(page, running):
@@ -166,21 +167,26 @@ def test_a_long_chain_is_drawn_only_around_the_step_that_a_link_names(page, runn
 
 def test_a_hidden_tab_asks_nothing(page):
     """Headless Chromium hides no tab, so the page is told that it is hidden."""
-    hide = """hidden => {
-        Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
-        document.dispatchEvent(new Event("visibilitychange"));
-    }"""
-    page.clock.install()
-    page.reload()
     expect(page.get_by_text("CPUs in use")).to_be_visible()
-    page.evaluate(hide, True)
-    page.evaluate(
-        "() => { const real = fetch; asked = 0; fetch = (...a) => (asked++, real(...a)) }"
+    while_hidden, once_shown = page.evaluate(
+        """async () => {
+            const real = fetch;
+            let asked = 0;
+            fetch = (...words) => (asked++, real(...words));
+            const hide = (value) => {
+                Object.defineProperty(document, "hidden", {value, configurable: true});
+                document.dispatchEvent(new Event("visibilitychange"));
+            };
+            hide(true);
+            await new Promise((done) => setTimeout(done, 2100)); // past every poll's next turn
+            const whileHidden = asked;
+            hide(false);
+            while (!asked) await new Promise((done) => setTimeout(done, 20));
+            fetch = real;
+            return [whileHidden, asked];
+        }"""
     )
-    page.clock.run_for(60_000)
-    assert page.evaluate("asked") == 0
-    page.evaluate(hide, False)
-    assert page.evaluate("asked") > 0
+    assert while_hidden == 0 < once_shown
 
 
 def test_it_says_when_the_cluster_is_away_and_recovers(page, running):
@@ -194,15 +200,12 @@ def test_it_says_when_the_cluster_is_away_and_recovers(page, running):
     expect(row(page, "outage")).to_contain_text("canceled")
 
 
-def test_it_says_when_its_own_server_is_away_and_recovers(browser, running):
+def test_it_says_when_its_own_server_is_away_and_recovers(page, running):
     file = running.work / "token"
     with Served(running, "--token-file", file) as first:
         assert not first.token
-        with tab(browser, f"{first.address}#token={file.read_text().strip()}") as page:
-            expect(page.get_by_text("nodes ready")).to_be_visible()
-            first.process.terminate()
-            first.process.wait()
-            expect(page.get_by_role("alert")).to_contain_text("The console's server is away")
-            with Served(running, "--token-file", file, "--port", first.port):
-                expect(page.get_by_text("nodes ready")).to_be_visible()
-                expect(page.get_by_role("alert")).to_be_empty()
+        sign_in(page, f"{first.address}#token={file.read_text().strip()}")
+    expect(page.get_by_role("alert")).to_contain_text("The console's server is away")
+    with Served(running, "--token-file", file, "--port", first.port):
+        expect(page.get_by_text("nodes ready")).to_be_visible()
+        expect(page.get_by_role("alert")).to_be_empty()

@@ -55,7 +55,8 @@ def test_the_protocols_examples_decode_and_every_type_is_listed():
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-            headings = re.findall("(?m)^#+ (.*)", (page.parent / target).read_text())
+            text = (page.parent / target).read_text(errors="replace")  # it may be a picture
+            headings = re.findall("(?m)^#+ (.*)", text)
             assert not anchor or anchor in [
                 heading.lower().replace(" ", "-") for heading in headings
             ]
