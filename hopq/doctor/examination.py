@@ -1,0 +1,147 @@
+"""Chooses the checks that fit this machine's files, and runs them against the clock."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from hopq.credentials import FileName
+from hopq.doctor import certificates, files, folders, hosts, peers
+from hopq.doctor.files import Login
+from hopq.doctor.findings import Finding, Report, Verdict
+from hopq.doctor.patience import Attempt
+from hopq.home import Home
+from hopq.options import Seconds
+from hopq.querying import seconds_of
+from hopq.settings import Settings
+
+_ORDER = (
+    *("settings", "credentials", "broker", "tls", "alarms", "permissions", "scheduler"),
+    *("nodes", "clocks", "versions", "journal", "spool", "logs", "cgroups"),
+)
+_MARGIN = 1.0  # so that a check's own time limit, which says more, comes first
+_LONGEST = 3600.0
+_MOUNT = "check the disk or the mount that it lies on"
+
+
+def examine(
+    credentials: FileName | None = None,
+    *,
+    home: FileName | None = None,
+    config: FileName | None = None,
+    spool: FileName | None = None,
+    timeout: Seconds = 5.0,
+) -> Report:
+    """Uses `credentials`, else HOPQ_CREDENTIALS, else every credentials file in the home.
+
+    It changes nothing, and waits about `timeout` for each part that does not answer.
+    """
+    seconds, found_home = min(seconds_of(timeout), _LONGEST), Home.find(home)
+    named = credentials or (None if home else os.environ.get("HOPQ_CREDENTIALS"))
+    found, logins, chosen = _read_files(found_home, named, config, seconds)
+    local = partial(_check_machine, found_home, logins, chosen, spool, seconds)
+    stuck = Verdict("spool", found_home.path).problem("it does not answer", _MOUNT)
+    machine = Attempt(local, seconds + 2 * _MARGIN)
+    found += _check_cluster(logins, seconds)
+    found += machine.result([stuck])
+    findings = sorted(dict.fromkeys(found), key=lambda each: _ORDER.index(each.check))
+    return Report(ok=all(each.level != "problem" for each in findings), findings=tuple(findings))
+
+
+def _read_files(
+    home: Home, named: FileName | None, config: FileName | None, seconds: float
+) -> tuple[list[Finding], list[Login], Settings]:
+    def read_logins() -> list[tuple[Finding, Login | None]]:
+        own = [home.credentials(role) for role in ("client", "scheduler", "node")]
+        paths = [Path(named)] if named else [path for path in own if os.path.lexists(path)]
+        none = Verdict("credentials", home.path).problem(
+            "no cluster is set up here",
+            "run `hopq up` or `hopq init`, or name a credentials file with --credentials",
+        )
+        return [files.check_credentials(path) for path in paths] or [(none, None)]
+
+    def stuck(check: str, path: FileName) -> tuple[Finding, None]:
+        return Verdict(check, path).problem("it cannot be read in time", _MOUNT), None
+
+    path = Path(config) if config else None
+    settings = Attempt(partial(files.check_settings, home, path), seconds + _MARGIN)
+    read = Attempt(read_logins, seconds + _MARGIN).result(
+        [stuck("credentials", named or home.path)]
+    )
+    finding, chosen = settings.result(stuck("settings", path or home.settings))
+    logins = [login for _, login in read if login]
+    return [finding, *(each for each, _ in read)], logins, chosen or Settings()
+
+
+def _check_cluster(logins: Sequence[Login], seconds: float) -> list[Finding]:
+    started = [
+        [
+            (host, Attempt(partial(hosts.check, login, host, seconds), seconds + _MARGIN))
+            for host in login.endpoint.each_host()
+        ]
+        for login in logins
+    ]
+    found: list[Finding] = []
+    asker = None
+    for login, attempts in zip(logins, started, strict=True):
+        results = []
+        for host, attempt in attempts:
+            silent = Verdict("broker", hosts.name_of(host)).problem("it is silent", hosts.START)
+            results.append(attempt.result([silent]))
+        answering = [each for each in results if _has(each, "broker", "ok")]
+        found += certificates.check_own(login.endpoint)
+        for result in results:
+            # The cluster works as long as one of the broker's hosts does.
+            spare = answering and result not in answering
+            found += [_as_warning(each) if spare else each for each in result]
+        usable = any(not _has(each, "alarms", "problem") for each in answering)
+        if usable and asker is None and (login.role != "node" or login.is_shared):
+            asker = login
+    if asker is None:
+        only_nodes = logins and all(each.role == "node" and not each.is_shared for each in logins)
+        why = "a node's account may not ask; use a user's" if only_nodes else "it needs the broker"
+        return [*found, Verdict("scheduler", "scheduler").skipped(why), *peers.unasked(why)]
+    late = Verdict("scheduler", "scheduler").problem("it does not answer", peers.START)
+    asking = Attempt(partial(peers.check, asker.endpoint, seconds), 2 * seconds + _MARGIN)
+    return found + asking.result([late])
+
+
+def _has(found: list[Finding], check: str, level: str) -> bool:
+    return any((each.check, each.level) == (check, level) for each in found)
+
+
+def _as_warning(finding: Finding) -> Finding:
+    is_away = (finding.check, finding.level) == ("broker", "problem")
+    return finding.model_copy(update={"level": "warning"}) if is_away else finding
+
+
+def _check_machine(
+    home: Home, logins: Sequence[Login], chosen: Settings, spool: FileName | None, seconds: float
+) -> list[Finding]:
+    nodes = [login.endpoint.node for login in logins if login.endpoint.node]
+    spools = [Path(spool).absolute()] if spool else [*map(home.spool, nodes)] or home.spools()
+    places = [("spool", each) for each in spools]
+    if spools and chosen.node.log_dir:
+        places.append(("logs", Path(chosen.node.log_dir)))
+    if any(login.role == "scheduler" for login in logins):
+        places.append(("journal", home.journal))
+    work: list[tuple[Verdict, Callable[[], list[Finding]]]] = [
+        (Verdict(kind, folder), partial(folders.check, kind, folder, chosen.spool.min_free))
+        for kind, folder in places
+    ]
+    work += [(Verdict("cgroups", each.name), partial(_cgroups, each, chosen)) for each in spools]
+    attempts = [(verdict, Attempt(check, seconds + _MARGIN)) for verdict, check in work]
+    return [
+        finding
+        for verdict, attempt in attempts
+        for finding in attempt.result([verdict.problem("it does not answer", _MOUNT)])
+    ]
+
+
+def _cgroups(spool: Path, chosen: Settings) -> list[Finding]:
+    if sys.platform == "win32":
+        return []  # Job Objects need no set-up
+    from hopq.doctor import cgroups
+
+    return [cgroups.check(spool, chosen.node.cgroups)]
