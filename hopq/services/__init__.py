@@ -1,0 +1,1 @@
+"""Runs the daemons as the system's services: under systemd, or on Windows."""

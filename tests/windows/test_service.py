@@ -1,0 +1,28 @@
+"""The worker as a service, under Wine's service manager."""
+
+from tests.support.cluster import ANYONE_RUNS
+from tests.support.waiting import until
+from tests.windows.node import NAME, task
+from tests.windows.wine import windows_path
+
+
+def test_stopping_the_service_leaves_its_task_for_the_next_start(own_win):
+    cluster, wine = own_win.cluster, own_win.wine
+    flags = ["--name", NAME, "--credentials", windows_path(cluster.home / "node.credentials.toml")]
+    flags += ["--config", windows_path(cluster.write("windows.toml", ANYONE_RUNS))]
+    own_win.hopq("service", "install", "worker", "--", *flags)
+    try:
+        wine.run("sc", "start", "hopq-worker")
+        started = own_win.submit(task("stubborn", "a"))
+        own_win.until_ready("a")
+        wine.run("sc", "stop", "hopq-worker")
+        until(lambda: not wine.processes("service run"))
+        assert "stopped" in (own_win.home / "logs/worker.log").read_text()
+        assert own_win.task_processes()
+        wine.run("sc", "start", "hopq-worker")
+        until(lambda: "node.restarted" in cluster.kinds(NAME))
+        cluster.until_task(started, state="running", attempt=1)
+        cluster.client.cancel(started, force=True)
+        own_win.until_none_is_left()
+    finally:
+        wine.run("sc", "delete", "hopq-worker")
