@@ -72,7 +72,7 @@ class Endpoint:
                 "the broker's URL has a bad host or port; write any / ? # or @ in a password as "
                 "%2F %3F %23 or %40"
             ) from None
-        if parts.scheme == "unix" and parts.path:
+        if parts.scheme == "unix" and parts.path.startswith("/"):
             return cls("embedded", unquote(parts.path, errors="surrogateescape"))
         if parts.scheme not in ("amqp", "amqps") or not parts.hostname:
             raise ValueError(_FORM)

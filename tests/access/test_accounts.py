@@ -146,13 +146,3 @@ def test_accounts_come_back_after_a_wipe_and_those_changed_meanwhile_count(site)
     site.hopq("up", timeout=180)
     for name, status in {"carol": 0, "dave": 0, "erin": 1, "lost": 1}.items():
         site.hopq("jobs", env=as_(name), status=status)
-
-
-def test_a_cluster_with_a_shared_account_says_that_it_keeps_none(tmp_path, rabbit):
-    shared = Cluster(tmp_path, rabbit).up(nodes=0)
-    try:
-        remote = {"HOPQ_CREDENTIALS": str(shared.credentials_of("operator"))}
-        for env in (None, remote):
-            assert "keeps no accounts" in shared.hopq("user", "list", env=env, status=1).stderr
-    finally:
-        shared.close()

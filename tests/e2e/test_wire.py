@@ -66,3 +66,9 @@ def test_malformed_messages_are_dead_lettered_and_the_cluster_goes_on(running):
             assert reason in running.rabbit.dead_letters(1)[0].headers["reason"]
     assert running.client.status().scheduler.dead_letters == before + len(cases) - 1  # one: n1's
     assert running.wait(running.submit("true", array="1-8")).state == "finished"
+
+
+def test_a_cluster_with_a_shared_account_says_that_it_keeps_no_accounts(running):
+    remote = {"HOPQ_CREDENTIALS": str(running.credentials_of("operator"))}
+    for env in (None, remote):
+        assert "keeps no accounts" in running.hopq("user", "list", env=env, status=1).stderr

@@ -8,7 +8,7 @@ import amqp
 import pytest
 
 from broker import topology
-from broker.endpoint import Endpoint
+from broker.endpoint import Endpoint, open_link
 from broker.rabbitmq import permissions
 from hopq.local.rabbitmq import HOW_TO_INSTALL, PrivateRabbit, find_server
 from tests.support import processes
@@ -119,4 +119,5 @@ def _in_container():
                 assert result.exit_code == 0, result.output
         at = container.get_connection_params()
         first = Endpoint("rabbitmq", "hopq", at.host, at.port, USERS[0], password)
+        open_link(first, 30).close()  # which makes the exchanges
         yield Rabbit({user: replace(first, user=user) for user in USERS})
