@@ -20,6 +20,7 @@ from hopq.cli import (
     monitoring,
     nodes,
     queries,
+    services,
     submit,
     watch,
 )
@@ -52,6 +53,7 @@ for module in (
     backups,
     console,
     monitoring,
+    services,
     doctor,
     chaos,
 ):
