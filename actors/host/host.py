@@ -228,6 +228,8 @@ class SchedulerHost:
         for each in inputs:
             if failure := self._attempt([each], now, place=False):
                 self._give_up(each, failure)
+                if isinstance(each.message, Due):
+                    self.system.alarms.snooze(each.to, now.steady + _PAUSE_AFTER_FAILURE)
         while now.steady >= self._paused_until and (failure := self._attempt([], now, place=True)):
             log.error("placement failed: %s", failure, exc_info=_traceback(failure))
             if isinstance(failure, Crash) and failure.job:
