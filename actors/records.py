@@ -87,6 +87,8 @@ class JobRecord:
     hold: Hold | None = None
     stop: Stop | None = None
     except_causes: tuple[Cause, ...] = ()  # of the requeue in `stop`
+    # Canceled since that requeue was asked for, so it leaves them be. By step, their positions.
+    spared: dict[str, list[int]] = field(default_factory=dict)
     failing: bool = False  # `stop` came from a critical step's failure
     told: list[Occasion] = field(default_factory=list)  # what its owner knows to be true
     counts: dict[State, int] = field(default_factory=dict)

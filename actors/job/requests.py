@@ -91,6 +91,8 @@ class Handling:
                 raise Refuse("invalid", "--let-run is for a whole job")
             count = sum(selection.stop(stop) for selection in self._selections)
             self._job.halt(self._selections)
+            if stop.kind is StopKind.CANCEL:
+                self._job.spare_from_requeue(self._selections)
             stopping = any(selection.affected for selection in self._selections)
             return self._outcome(count, "has already ended or is stopping", stopping=stopping)
         ruling = None if record.state.ended else overruling(record.stop, stop)
@@ -116,7 +118,7 @@ class Handling:
             # Its tasks are already being stopped; only what comes after that changes.
             forced = bool(record.stop and record.stop.force)
             record.stop = stop.model_copy(update={"force": forced})
-            record.except_causes = request.except_causes
+            record.except_causes, record.spared = request.except_causes, {}
             job.touch_all()
             job.chronicle.about_job(Fact("job.stopping", by=self._by, message="requeue"))
             return self._outcome(0, changed=True)

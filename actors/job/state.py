@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from actors.effects import Effect, Publish, Tell
@@ -162,10 +163,20 @@ class Job:
                 Selection(step, [step.everything]).release(stop.by, False, "it always runs")
         return reached
 
+    def spare_from_requeue(self, selections: list[Selection]) -> None:
+        """These are about to fail by a cancel, which a requeue from before it must not undo."""
+        job = self.record
+        if job.stop and job.stop.kind is StopKind.REQUEUE:
+            for each in selections:
+                for attempts in each.affected.values():
+                    positions = (each.step.span_of(attempt).start for attempt in attempts)
+                    job.spared.setdefault(each.step.spec.name, []).extend(positions)
+
     def reopen(self, stop: Stop) -> None:
         job = self.record
         job.generation += 1
         job.stop, job.ended, job.except_causes = None, None, ()
+        job.spared = {}
         job.setups.clear()
         job.lost_setups, job.failing = 0, False
         self.touch_all()
@@ -191,10 +202,12 @@ class Job:
             if job.state is not State.STOPPING:
                 self._become(Change.STOPPING, Fact("", message="cleaning up"))
         elif job.stop and job.stop.kind is StopKind.REQUEUE:
-            stop, but = job.stop, job.except_causes
+            stop, but, spared = job.stop, job.except_causes, job.spared
             self.reopen(stop)
-            for selection in self.whole():
-                selection.requeue(stop, [State.FAILED], but)
+            for name, step in self.steps.items():
+                edges = [-1, *sorted({*spared.get(name, ())}), step.everything.stop]
+                spans = [range(a + 1, b) for a, b in pairwise(edges) if a + 1 < b]
+                Selection(step, spans).requeue(stop, [State.FAILED], but)
             self.advance(now)
         else:
             self._end(now)
