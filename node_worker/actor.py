@@ -174,6 +174,7 @@ class WorkerActor:
 
     def _heartbeat(self, now: float) -> Heartbeat:
         running = self.holdings.running.values()
+        results = filter(None, (held.result for held in self.holdings.all.values()))
         return Heartbeat(
             cluster=self._joined.cluster if self._joined else None,
             session=self._session,
@@ -186,6 +187,7 @@ class WorkerActor:
             seq=self._seq,
             lease=self.lease.length,
             interval=self._interval,
+            unkillable=next((r.node_fault for r in results if r.stopped == "unkillable"), None),
             wants_answer=self._wants_answer or bool(self._faults) or not self.lease.is_valid(now),
             waiting=tuple(self.holdings.unstarted()),
             running=tuple(self.holdings.running),

@@ -84,6 +84,8 @@ def take_blame(node: Node, blame: Blame, now: Now) -> None:
 
 
 def take_health(node: Node, beat: Heartbeat, now: Now) -> None:
+    if beat.unkillable:  # its report is ignored, or never asked for, if the attempt was given up
+        for_fault(node, beat.unkillable, now)
     record, drain = node.record, node.record.drain
     if drain and beat.reboot_error and beat.reboot_error[0] == drain.reboot_id:
         reboot_failed(node, *beat.reboot_error, now)

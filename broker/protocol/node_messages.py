@@ -70,6 +70,7 @@ class Heartbeat(Message):
     lease: float = 0  # the terms that it is following
     interval: float = 0
     time: float | None = None  # the node's clock; only ever displayed
+    unkillable: str | None = None  # the fault of an `ended` attempt that has left a process
     wants_answer: bool = False
     waiting: tuple[Number, ...] = ()
     running: tuple[Number, ...] = ()  # includes the next three
