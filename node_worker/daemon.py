@@ -6,7 +6,6 @@ import logging
 import os
 import time
 from collections.abc import Coroutine, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from broker.protocol.requests import ExecReply
 from broker.protocol.text import printable
 from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery
-from node_worker import accounts, health, logs, site_commands
+from node_worker import accounts, health, logs, sending, site_commands
 from node_worker.actor import WorkerActor
 from node_worker.attempt_log import log_news
 from node_worker.execs import Execs
@@ -30,7 +29,6 @@ from node_worker.keeper_link import KeeperLink
 from node_worker.keeper_pool import KeeperPool
 from node_worker.messages import (
     Checked,
-    Confirmed,
     Connected,
     DropResults,
     Effect,
@@ -51,7 +49,6 @@ from node_worker.spool import Spool
 log = logging.getLogger("hopq.worker")
 
 _TIDY_INTERVAL = 30.0
-_FIRST_HEARTBEAT_TTL = 30.0  # until the scheduler has said how long a lease is
 _FAREWELL = 0.2
 
 
@@ -191,15 +188,8 @@ class _Session:
             case Run():
                 self._figures.ordered(effect)
                 self._pool.run(effect)
-            case Report() | FetchResults():
-                self._transport.publish(addresses.node(self._name), codec.encode(effect))
-            case Heartbeat():
-                self._transport.publish(
-                    addresses.heartbeat(self._name),
-                    codec.encode(effect.model_copy(update={"time": time.time()})),
-                    ttl=max(effect.lease, _FIRST_HEARTBEAT_TTL),
-                    confirmed=partial(self._handle, Confirmed(effect.number)),
-                )
+            case Heartbeat() | Report() | FetchResults():
+                sending.send(self._transport, self._name, effect, time.time(), self._handle)
             case WriteResults():
                 self._results.write(
                     effect, accounts.switches_for(effect.owner, self._settings.node)

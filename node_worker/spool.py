@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from broker.protocol.node_messages import Session
+from node_worker.identity import for_next_session, network_cards
 from node_worker.keeper import layout, lines, system
 from node_worker.keeper.lines import Line
 from node_worker.messages import Join
@@ -51,8 +52,8 @@ class Spool:
         try:
             for folder in (layout.keepers(self.path), self.outputs):
                 os.makedirs(folder, 0o700, exist_ok=True)
-            identity = self._read_identity(node)
-            identity["session"] += 1
+            stored = self._read_identity(node)
+            identity = for_next_session(stored, system.boot_id(), network_cards())
             self._write_identity(identity)
         except OSError as error:
             raise SpoolUnusable(

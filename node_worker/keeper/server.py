@@ -6,7 +6,7 @@ import socket
 import time
 from functools import partial
 
-from node_worker.keeper import layout, lines, system
+from node_worker.keeper import layout, lines, orders, system
 from node_worker.keeper.account import OWN
 from node_worker.keeper.attempt import Attempt
 from node_worker.keeper.custody import LIVE, Custody, LaunchError, Phase
@@ -176,26 +176,14 @@ class Keeper:
         self._advance(now)  # a lease that has run out is acted on before any order
         if self._current is None or self._current[0].facts["seq"] != order.get("seq"):
             return
-        custody = self._current[1]
-        match op:
-            case "renew":
-                custody.renew(order["lease"], order["thaw"], now)
-                if order["thaw"]:
-                    self._told_frozen = False  # if it stays frozen, that is news
-            case "stop":
-                custody.stop("canceled", order["reason"], order["force"], order["grace"], now)
-            case "discard":
-                custody.lose(order["why"], None, now)
-            case "evict":
-                self._meter.start_afresh()
-                if self._visits.running:  # the task may be innocent, and is judged again
-                    self._visits.kill_all("the node ran out of memory")
-                else:
-                    custody.out_of_memory(order["why"], now)
-            case "signal":
-                custody.signal(order["signal"])
-            case "limit":
-                custody.time_limit = order["time_limit"]
+        if op == "evict":
+            self._meter.start_afresh()
+            if self._visits.running:  # the task may be innocent, and is judged again
+                self._visits.kill_all("the node ran out of memory")
+                return
+        if order.get("thaw"):
+            self._told_frozen = False  # if it stays frozen, that is news
+        orders.obey(self._current[1], order, now)
 
     def _begin(self, order: Line, now: float) -> None:
         if self._current or self._retiring or now >= order["lease"]:
