@@ -5,6 +5,7 @@ import os
 import re
 import sys
 
+from broker.protocol.text import printable
 from broker.protocol.units import format_size
 from hopq.errors import InvalidInput
 
@@ -22,6 +23,12 @@ def called(path: str | os.PathLike[str]) -> str:
     return "stdin" if path == STDIN else os.fspath(path)
 
 
+def _shown(path: str | os.PathLike[str]) -> str:
+    """A name that is wrong may be anything at all."""
+    name = printable(called(path))
+    return name if len(name) <= 300 else f"{name[:297]}..."
+
+
 def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
     """The string "-" is stdin."""
     if path == "":
@@ -33,7 +40,9 @@ def read_bytes(path: str | os.PathLike[str], limit: int) -> bytes:
             with open(path, "rb") as file:
                 data = file.read(limit + 1)
     except OSError as error:
-        raise InvalidInput(f"cannot read {called(path)}: {error.strerror}") from error
+        raise InvalidInput(f"cannot read {_shown(path)}: {error.strerror}") from error
+    except ValueError:
+        raise InvalidInput(f"{_shown(path)} cannot be the name of a file") from None
     if len(data) > limit:
         raise InvalidInput(f"{called(path)} is larger than the limit of {format_size(limit)}")
     return data

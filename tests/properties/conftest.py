@@ -1,0 +1,1 @@
+import tests.unit.conftest  # noqa: F401  (it makes Hypothesis give the same examples every time)
