@@ -12,7 +12,6 @@ from actors.settings import SchedulerSettings
 from broker.protocol import addresses
 from broker.protocol import requests as rq
 from broker.protocol.ids import Selector
-from broker.transport import Delivery
 from tests.simulation.idle import missed_placement
 from tests.simulation.machine import Machine
 from tests.simulation.stage import Stage
@@ -25,10 +24,10 @@ _PATIENCE = 400
 class SharedWorld(World):
     """A request whose id is `alice-7` comes from alice."""
 
-    def _to_scheduler(self, address, body, expires):
-        super()._to_scheduler(address, body, expires)
+    def sender_of(self, address, body):
         if address == addresses.SCHEDULER and "-" in (request := json.loads(body)["id"]):
-            self._inbox[-1] = Delivery(address, body, request.partition("-")[0]), expires
+            return request.partition("-")[0]
+        return super().sender_of(address, body)
 
 
 class Site(Stage):

@@ -1,281 +1,265 @@
 """One seeded run: users and faults at random, the promises checked throughout, then calm.
 
-`python -m tests.simulation.storm FIRST LAST` runs a range of seeds.
+`python -m tests.simulation.storm FIRST LAST [--jobs N]` runs a range of seeds.
 """
 
-import json
-import sys
-from collections import Counter, defaultdict
+import logging
+import random
 
-from actors.host.system import ActorSystem
-from actors.settings import RebootPlan
+from actors.settings import SchedulerSettings
 from broker.protocol import requests as rq
 from broker.protocol.ids import Selector
-from broker.protocol.states import Cause, State
-from tests.simulation.idle import missed_placement
+from broker.protocol.states import State
+from tests.simulation.broker import Weather
+from tests.simulation.faults import Faults
+from tests.simulation.ledger import Broken, Ledger
 from tests.simulation.machine import Machine
-from tests.simulation.world import Weather, World
+from tests.simulation.promises.acknowledged import AcknowledgedSurvives
+from tests.simulation.promises.attempts import NothingIsLeft, OneAttemptAtATime
+from tests.simulation.promises.check import Check
+from tests.simulation.promises.graphs import GraphsAreFollowed, JobsEndRightly
+from tests.simulation.promises.progress import NothingHangs, OutagesLoseNothing
+from tests.simulation.promises.resources import ResourcesAddUp
+from tests.simulation.promises.siblings import SiblingsAreSpared
+from tests.simulation.promises.truth import WhatIsToldIsTrue
+from tests.simulation.users import JOINS, Users
+from tests.simulation.world import Clock, Witness, World
 
-_STORM_SECONDS = 40
-_CALM_SECONDS = 900
+_STORM_SECONDS = 14
+_CALM_SECONDS = 300
+_DRIFT = 0.02
+_CHECKS = (
+    AcknowledgedSurvives, OneAttemptAtATime, NothingIsLeft, NothingHangs, OutagesLoseNothing,
+    WhatIsToldIsTrue, SiblingsAreSpared, GraphsAreFollowed, JobsEndRightly, ResourcesAddUp,
+)  # fmt: skip
 
 
-class Broken(AssertionError):
-    def __init__(self, what, task=None):
-        super().__init__(what)
-        self.task = task
+class Storm(Witness):
+    workflows = 0.4
 
-
-class Storm:
     def __init__(self, seed):
         self.seed = seed
-        self.world = world = World(seed)
-        self.random = world.random
-        self.processes = defaultdict(list)  # by task
-        self.live = []
-        self.steps = {}  # by request
-        self.touched = set()  # jobs that a user has interfered with
-        self.requests = []
-        self.outages_only = seed % 4 == 0  # nothing that may cost an attempt
-        for number in range(self.random.randint(1, 4)):
-            Machine(world, f"n{number + 1}", self.random.randint(2, 4), self._on_start)
+        # Apart from the weather's, so that one message more or less leaves the plot as it was.
+        self.random, users, faults = (random.Random(f"{seed} {part}") for part in range(3))
+        pick, uniform = self.random.choice, self.random.uniform
+        settings = {
+            "liveness": {"heartbeat": 1, "suspect_after": 3, "lease": 4, "max_lost_after": 1}
+            | {"max_losses": pick([1, 3])},
+            "stop": {"grace": 1, "kill_timeout": 2},
+            "launch": {"auto_release": pick([0, 2])},
+        }
+        self.world = world = World(seed, SchedulerSettings.model_validate(settings))
+        world.retried = ("not_stored",)
+        world.own_clock.rate = uniform(1 - _DRIFT, 1 + _DRIFT)
+        self.users = Users(world, users, self.workflows)
+        for number in range(pick([1, 2, 2, 2, 3, 3, 4])):
+            clock = Clock(uniform(1 - _DRIFT, 1 + _DRIFT), uniform(-900, 9_000))
+            Machine(world, f"n{number + 1}", pick([2, 3, 4]), script=self.users.script, clock=clock)
+        self.faults = Faults(world, faults, self.users)
+        self.ledger = Ledger(world, self.users)
+        self._checks = [check(self) for check in _CHECKS]
+        self._changed, self._stepped = self._all("changed"), self._all("stepped")
+        for name in ("published", "acknowledged", "thawed", "signaled", "forgotten"):
+            setattr(self, name, self._all(name))
+        world.witness, world.after_each_step = self, self._after_a_step
+        self._broken = None
 
     def run(self):
+        watcher, log = _BugWatcher(self._fail), logging.getLogger("hopq")
+        log.addHandler(watcher)
         try:
             self._storm()
             self._calm()
-            self._check_the_end()
+            self._all("at_the_end")()
+            if self.seed % 8 == 1:
+                self._revive()
+            self._after_a_step()
         except Broken as broken:
-            raise AssertionError(
-                f"seed {self.seed}: {broken}\n{self._story(broken.task)}"
-            ) from None
+            broken.args = (f"seed {self.seed}: {broken}\n{self._story(broken.about)}",)
+            raise
+        finally:
+            log.removeHandler(watcher)
         return self
 
     # What happens.
 
     def _storm(self):
-        world, chance = self.world, self.random.random
-        world.weather = Weather(loss=chance() * 0.2, repeat=chance() * 0.2, delay=chance() * 0.2)
-        world.after_each_step = self._check_now
-        for action, most in ((self._submit, 8), (self._interfere, 14), (self._break_something, 6)):
-            for _ in range(self.random.randint(1, most)):
-                world.later(chance() * _STORM_SECONDS, action)
-        world.run(_STORM_SECONDS)
+        world, users, random = self.world, self.users, self.random
+        chances = [random.choice([0, 0.05, 0.25]) for _ in range(3)]
+        world.weather = Weather(*chances, backoff=1)
+        outages_only = self.seed % 5 == 0
+        plot = [(random.uniform(0, 1), users.submit)]
+        for action, count in (
+            (users.submit, random.randint(1, 3)),
+            (users.interfere, random.choice([0, 2, 4, 7])),
+            (users.drain, random.choice([0, 0, 1])),
+            (users.ask_why, 3),
+            (lambda: self.faults.strike(outages_only), random.randint(2, 6)),
+        ):
+            plot += [(self._moment(plot), action) for _ in range(count)]
+        for moment, action in plot:
+            world.later(moment, action)
+        world.run(_STORM_SECONDS + 1)
 
-    def _submit(self):
-        pick = self.random.choice
-        seconds = pick([0.005, 0.005, 0.3, 3, 25])
-        size = pick([1, 3, 40 if seconds < 1 else 6])
-        step = {
-            "command": [
-                str(seconds),
-                pick("0001"),
-                pick(["plain"] * 6 + ["stubborn"] * 3 + ["missing"]),
-            ],
-            "array": f"1-{size}{pick(['', '', '%2'])}",
-            "cpus": pick([1, 1, 2]),
-            "no_rerun": pick([False, False, True]),
-            "time_limit": pick([None, None, None, 10]),
-        }
-        hooks = {
-            name: [pick(["0.1", "2"]), "0"]
-            for name in ("node_setup", "node_cleanup")
-            if pick([0, 0, 1])
-        }
-        request = self.world.request(rq.Submit, job={"steps": [step], **hooks})
-        self.steps[request] = step
-        self.requests.append(request)
-
-    def _interfere(self):
-        pick, world = self.random.choice, self.world
-        jobs = self._jobs()
-        if not jobs:
-            return
-        job = pick(sorted(jobs))
-        self.touched.add(job)
-        target = pick([f"{job}", f"{job}", f"{job}_1", f"{job}_[1-3]"])
-        kind, how = pick(
-            [
-                (rq.Cancel, {}),
-                (rq.Cancel, {"force": True}),
-                (rq.Cancel, {"let_run": True}),
-                (rq.Finish, {}),
-                (rq.Requeue, {}),
-                (rq.Requeue, {}),
-                (rq.HoldTasks, {}),
-                (rq.Release, {}),
-                (rq.Update, {"changes": {"time_limit": 2}}),
-            ]
-        )
-        self.requests.append(world.request(kind, ids=[target], **how))
-
-    def _break_something(self):
-        world, pick = self.world, self.random.choice
-        machine, seconds = pick(list(world.machines.values())), pick([0.1, 2, 8, 25])
-        faults = [
-            (world.kill_scheduler, world.start_scheduler),
-            (lambda: world.stop_broker(wipe=pick([True, False])), world.start_broker),
-        ]
-        if not self.outages_only:
-            drain = {"node": machine.name, "note": "-", "requeue": pick([True, False])}
-            faults += [
-                (machine.cut_off, lambda: machine.reconnect(mend=True)),
-                (machine.cut_off, lambda: machine.reconnect(mend=True)),
-                (machine.kill_worker, machine.start_worker),
-                (machine.power_off, machine.start_worker),
-                (lambda: self.requests.append(world.request(rq.Drain, **drain)), lambda: None),
-            ]
-        begin, end = pick(faults)
-        begin()
-        world.later(seconds, end)
+    def _moment(self, plot):
+        """Often within a few messages of something else, since that is where the races are."""
+        if self.random.random() < 0.4:
+            near = self.random.choice(plot)[0] + self.random.uniform(-0.004, 0.012)
+            return min(max(near, 0), _STORM_SECONDS)
+        return self.random.uniform(0, _STORM_SECONDS)
 
     def _calm(self):
-        world = self.world
-        world.run(25)  # until every fault has healed
+        world, faults = self.world, self.faults
+        if not faults.all_healed:
+            world.run(_CALM_SECONDS, until=lambda: faults.all_healed)
         world.weather = Weather()
-        world.run(60, until=lambda: all(request in world.replies for request in self.requests))
-        for name in world.machines:
-            world.ask(rq.Resume, node=name)
+        for clone in faults.machines[len(world.machines) :]:
+            clone.power_off()
         self._run_out()
 
     def _run_out(self):
+        """With an administrator and owners who see to whatever is left to people."""
         world = self.world
         deadline = world.now + _CALM_SECONDS
-        while live := [job for job in world.journal.live_jobs() if not self._is_done_for(job)]:
+        while trouble := self._tend():
             if world.now > deadline:
-                raise Broken(f"job {live[0]} never ended", str(live[0]))
-            world.run(5)
-        world.run(10)
+                raise Broken("P4", *trouble)
+            world.run(0.5)
 
-    def _is_done_for(self, job):
-        """Whether it rightly waits for ever. Deals with its holds, as its owner would."""
-        if self.world.journal.job(job).counts[State.HELD]:
-            self.world.ask(rq.Cancel if self._is_hopeless(job) else rq.Release, ids=[str(job)])
-            return False
-        return self._is_blocked(job)
-
-    def _is_hopeless(self, job):
-        return "missing" in self._jobs()[job]["command"]
+    def _tend(self):
+        """What is still amiss, if anything."""
+        world, users, ledger = self.world, self.users, self.ledger
+        for request, wish in users.wishes.items():
+            if request not in world.replies:
+                return f"{wish} is never answered", wish.about
+        troubles = []
+        for name, machine in world.machines.items():
+            machine.start_worker()
+            node = ledger.nodes.get(name)
+            if node and node.drained and not node.removed:
+                users.resume(name)
+            if not (node and node.is_open and machine.actor.lease.is_valid(machine.now())):
+                troubles.append((f"{name} never comes back", name))
+            elif machine.keepers or world.host.system.node(name).placements:
+                troubles.append((f"{name} never empties", name))
+        for job, record in ledger.jobs.items():
+            if record.state.ended:
+                continue
+            if record.counts[State.HELD]:
+                hopeless = "missing" in users.specs[job]["steps"][0]["command"]
+                users.act(rq.Cancel if hopeless else rq.Release, job)
+            if record.counts[State.HELD] or not self._is_blocked(job):
+                troubles.insert(0, (f"job {job} never ends", job))
+        troubles += [(f"{each.task} never dies", each.task) for each in ledger.live()]
+        return troubles[0] if troubles else None
 
     def _is_blocked(self, job):
-        return False
+        """By a parent that has ended the wrong way, or that is itself blocked."""
+        record, spec = self.ledger.jobs[job], self.users.specs[job]
+        parents = [parent for join in JOINS for parent in spec.get(join, ())]
+        settled = (self.ledger.jobs[p].state.ended or self._is_blocked(p) for p in parents)
+        if record.state is not State.QUEUED or not parents or not any(settled):
+            return False
+        waiting = self.world.ask(rq.GetJob, job=job).job.waiting
+        if waiting is None or waiting.reason not in ("dependency", "dependency_failed"):
+            return False
+        return waiting.reason == "dependency_failed" or any(map(self._is_blocked, parents))
 
-    # The promises.
+    def _revive(self):
+        """Mended and requeued, parents first, a workflow runs all that nobody has canceled."""
+        users = self.users
+        users.mended = True
+        for job, spec in sorted(users.specs.items()):
+            if "flaky" not in spec["steps"][0]["command"]:
+                continue
+            users.act(rq.Requeue, job)
+            self._run_out()
+            tasks = self.world.ask(rq.ListTasks, of=str(job)).tasks
+            states = {task.state for task in tasks}
+            has_excuse = State.CANCELED in states or any(map(spec.get, JOINS))
+            has_excuse |= any(step.get("after_failure") for step in spec["steps"])
+            still_failed = State.FAILED in states and not self._is_blocked(job)
+            if still_failed or not (has_excuse or states == {State.FINISHED}):
+                raise Broken("the right end", f"job {job} did not revive", job)
 
-    def _on_start(self, process):
-        earlier = self.processes[process.task]
-        if any(each.attempt == process.attempt for each in earlier):
-            raise Broken(f"attempt {process.attempt} of {process.task} started twice", process.task)
-        job = Selector.parse(process.task).job
-        if earlier and job not in self.touched:
-            if self.outages_only:
-                raise Broken(f"an outage made {process.task} run again", process.task)
-            if self._jobs().get(job, {}).get("no_rerun"):
-                raise Broken(f"{process.task} ran twice despite no_rerun", process.task)
-        earlier.append(process)
-        self.live.append(process)
+    # The world's Witness.
 
-    def _check_now(self):
-        self.live = [process for process in self.live if not process.dead]
-        running, used = set(), Counter()
-        for process in self.live:
-            used[process.node] += process.cpus
-            if used[process.node] > self.world.machines[process.node].cpus:
-                raise Broken(f"{process.node} is over-committed", process.task)
-            if process.runs:
-                if process.task in running:
-                    raise Broken(f"two attempts of {process.task} run at once", process.task)
-                running.add(process.task)
-        if self.world.host and self.random.random() < 0.1:
-            self._check_no_cpu_idles()
-            for process in filter(lambda each: each.runs and "node_" not in each.task, self.live):
-                status = self._status(process.task)
-                if status.node != process.node or status.attempt != process.attempt:
-                    self._check_is_dying(process)
-                elif status.state.ended and not status.abandoned:
-                    raise Broken(f"{process.task} runs, though it is {status.state}", process.task)
+    def committed(self, writes):
+        changes = self.ledger.committed(writes)
+        self._all("committed")(writes)
+        for change in changes:
+            self._changed(*change)
 
-    def _check_no_cpu_idles(self):
-        if missed := missed_placement(self.world):
-            raise Broken(f"{missed[0]} idles while a task waits", str(missed[1]))
+    def replied(self, reply):
+        wish = self.users.wishes.get(reply.id)
+        self._all("replied")(reply)
+        if wish and reply.id not in self.world.replies and not isinstance(reply, rq.Refused):
+            wish.answered = self.world.now
+            if isinstance(reply, rq.Submitted) and not self._broken:
+                self.users.known.append(reply.job)
 
-    def _check_is_dying(self, process):
-        keepers = self.world.machines[process.node].keepers.values()
-        if next(each for each in keepers if each.process is process).custody.phase.name != "KILL":
-            raise Broken(f"{process.task} runs, though the journal has let it go", process.task)
+    def started(self, process):
+        self.ledger.started(process)
+        self._all("started")(process)
 
-    def _check_the_end(self):
-        world, jobs = self.world, self._jobs()
-        if world.dead_letters:
-            raise Broken(f"dead letters: {world.dead_letters}")
-        if sorted(jobs) != list(range(1, self._submits() + 1)):
-            raise Broken(f"{self._submits()} submits made the jobs {sorted(jobs)}")
-        if self.live:
-            raise Broken(f"{self.live[0].task} is still alive", self.live[0].task)
-        rebuilt = ActorSystem(world.journal, world.settings, RebootPlan(), world.clock())
-        for node in [*world.host.system.nodes(), *rebuilt.nodes()]:
-            machine = world.machines[node.record.name]
-            if (
-                node.placements
-                or machine.keepers
-                or machine.actor.holdings.all
-                or node.record.state != "up"
-            ):
-                raise Broken(f"{machine.name} is not empty and up: {node.placements}")
-        announced = {json.loads(body)["seq"] for body in world.announced}
-        if announced != set(range(1, world.journal.latest_event() + 1)):
-            raise Broken("an event was not published")
-        self._check_the_jobs()
+    def launch_failed(self, task):
+        self.ledger.failed_launches.add(task)
 
-    def _check_the_jobs(self):
-        world = self.world
-        for job, step in self._jobs().items():
-            tasks = world.ask(rq.ListTasks, of=str(job)).tasks
-            if Counter(task.state for task in tasks) != +Counter(world.journal.job(job).counts):
-                raise Broken(f"the counts of job {job} are wrong", str(job))
-            if job not in self.touched and "missing" not in step["command"]:
-                for task in tasks:
-                    self._check_result(task, step)
+    def _all(self, name):
+        """A verdict waits for the end of the step, since the host would take it for its own bug."""
+        nothing = getattr(Check, name)
+        methods = [getattr(c, name) for c in self._checks if getattr(type(c), name) is not nothing]
 
-    def _check_result(self, task, step):
-        if step["no_rerun"] and task.cause is Cause.NODE_LOST and not self.outages_only:
-            return
-        seconds, code, _ = step["command"]
-        too_long = step["time_limit"] and float(seconds) > step["time_limit"]
-        cause = Cause.TIME_LIMIT if too_long else Cause.EXIT_CODE if code == "1" else None
-        counted = [each for each in self.processes[task.id] if each.attempt == task.attempt]
-        right = (task.state, task.cause) == (State.FAILED if cause else State.FINISHED, cause)
-        if not right or not counted or not (too_long or counted[0].completed):
-            raise Broken(f"{task.id} has the wrong result: {task}", task.id)
+        def call(*args):
+            try:
+                for method in methods:
+                    method(*args)
+            except Broken as broken:
+                self._fail(broken)
 
-    # Looking things up.
+        return call
 
-    def _jobs(self):
-        replies = self.world.replies
-        return {
-            replies[request].job: step for request, step in self.steps.items() if request in replies
-        }
+    def _fail(self, broken):
+        self._broken = self._broken or broken
 
-    def _submits(self):
-        return len(self.steps)
+    def _after_a_step(self):
+        self._stepped()
+        if self._broken:
+            raise self._broken
 
-    def _status(self, task):
-        chosen, journal = Selector.parse(task), self.world.journal
-        position = chosen.indices.at(0) - 1 if chosen.indices else 0
-        return next(iter(journal.runs(chosen.job, chosen.step, position)))[1]
+    def _story(self, about):
+        journal, lines = self.world.journal, []
+        if about in self.world.machines:
+            events = journal.node_events(about, 0, 60, latest=True)
+        elif about:
+            job = Selector.parse(str(about)).job
+            events = journal.job_events(Selector(job), 0, 10_000)
+            events += [stored for stored in journal.events(0, 10_000) if not stored.event.job]
+            lines = [str(self.users.specs.get(job)), *map(str, self.users.about[job])]
+        else:
+            events = journal.events(0, 10_000)
+        for _, e in sorted(events, key=lambda stored: stored.seq)[-60:]:
+            facts = (e.kind, e.subject, e.attempt and f"#{e.attempt}", e.job and e.node, e.message)
+            lines.append(f"{e.at:9.3f} {' '.join(filter(None, facts))}")
+        lines += map(str, self.ledger.processes.get(about, ()))
+        lines += [f"{at:9.3f} fault: {what}" for at, what in self.faults.log]
+        now = f"now {self.world.now:.3f}, or {self.world.clock().wall:.3f} on the events' clock"
+        return "\n".join([*lines, now])
 
-    def _story(self, task):
-        if task is None:
-            return ""
-        events = self.world.journal.job_events(Selector(Selector.parse(task).job), 0, 10_000)
-        lines = [
-            f"{e.at:9.3f} {e.kind} {e.subject} #{e.attempt} {e.node} {e.message}" for _, e in events
-        ]
-        return "\n".join(
-            [*lines[-60:], *map(str, self.processes[task]), f"now {self.world.now:.3f}"]
-        )
+
+class _BugWatcher(logging.Handler):
+    """The host survives its actors' bugs, and logs them with a traceback."""
+
+    def __init__(self, fail):
+        super().__init__(logging.ERROR)
+        self._fail = fail
+
+    def emit(self, record):
+        if record.exc_info:
+            self._fail(Broken("a bug", self.format(record)))
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
-        Storm(seed).run()
+    from tests.simulation.runner import main
+
+    main()

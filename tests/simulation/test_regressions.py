@@ -1,9 +1,13 @@
 """Sequences that a storm is unlikely to find."""
 
+from actors.settings import StopSettings
 from broker.protocol import requests as rq
 from node_worker.keeper.custody import LaunchError
-from tests.simulation.machine import Keeper
+from tests.simulation.keeper import Keeper
 from tests.simulation.stage import Stage
+from tests.simulation.world import SETTINGS
+
+QUICK_TO_GIVE_UP = SETTINGS.model_copy(update={"stop": StopSettings(kill_timeout=2)})
 
 
 def test_a_cpu_that_comes_free_goes_to_the_next_job():
@@ -68,7 +72,7 @@ def test_a_spool_put_back_from_a_snapshot_does_not_wedge_its_node():
     stage.world.run(1)
     node.power_off()
     node.keepers.clear()
-    node._sessions = 0
+    node.identity["session"] = 0
     node.start_worker()
     stage.world.run(40)
     assert (stage.task(job).state, stage.task(job).attempt) == ("finished", 2)
@@ -113,3 +117,49 @@ def test_a_requeue_keeps_away_from_a_known_black_hole(monkeypatch):
     assert stage.do(rq.Requeue, job).tasks >= 5
     stage.world.run(30)
     assert stage.world.journal.job(job).state == "finished"
+
+
+def test_a_retry_that_falls_due_on_a_full_disk_neither_spins_nor_is_forgotten():
+    stage = Stage(nodes=1)
+    stage.fail(lambda task, attempt: attempt == 1)
+    job = stage.submit(0.1, retries=1, retry_delay=2)
+    stage.world.run(1)
+    stage.world.failing_commits = 1
+    stage.world.run(5)
+    assert 0 < stage.world.tally["failed commit"] < 50
+    stage.world.failing_commits = 0
+    assert stage.until_ended(job, 5).state == "finished"
+
+
+def test_a_clone_of_a_nodes_disk_is_not_taken_for_its_reboot():
+    stage = Stage(nodes=1)
+    (node,), job = stage.nodes, stage.submit(1000)
+    stage.world.run(1)
+    node.cut_off()
+    node.twin(same_spool=True).start_worker()
+    assert stage.world.run(30, until=lambda: len(stage.ran["1_0"]) == 2)
+    assert [each.runs for each in stage.ran["1_0"]] == [False, True]
+    assert stage.task(job).attempt == 2
+
+
+def test_a_given_up_attempt_that_cannot_be_killed_drains_its_node():
+    stage = Stage(nodes=2, cpus=1, settings=QUICK_TO_GIVE_UP)
+    node = stage.nodes[0]
+    stage.submit(1000, "unkillable")
+    stage.world.run(1)
+    node.cut_off()
+    assert stage.world.run(30, until=lambda: len(stage.ran["1_0"]) == 2)
+    node.reconnect(mend=True)
+    stage.world.run(4)
+    assert "cannot kill" in (stage.node("n1").note or "")
+
+
+def test_a_task_that_is_canceled_while_its_job_is_being_requeued_stays_canceled():
+    stage = Stage(nodes=1)
+    job = stage.submit(1000, "stubborn", array="1-2")
+    stage.world.run(1)
+    stage.do(rq.Requeue, job)
+    assert stage.do(rq.Cancel, "1_1").changed
+    stage.world.run(10)
+    found = [(task.state, task.cause) for task in stage.tasks(job)]
+    assert found == [("failed", "canceled"), ("running", None)]

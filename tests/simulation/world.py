@@ -1,18 +1,20 @@
-"""A whole cluster in one process: the real actors, host, journal and custody, on a seeded clock."""
+"""A whole cluster in one process: the real actors, host and journal, on a seeded clock."""
 
 import heapq
 import itertools
 import random
-from collections import deque
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from actors.host.host import Identity, SchedulerHost
 from actors.journal.files import in_memory
+from actors.journal.interface import NotStored
 from actors.messages import Now
 from actors.settings import RebootPlan, SchedulerSettings
 from broker.protocol import addresses, codec
 from broker.protocol.requests import AnyReply
-from broker.transport import Delivery
+from tests.simulation.broker import HEARTBEATS, LATENCY, REQUESTS, Broker, Link, Weather
 
 USER = "user"
 SETTINGS = SchedulerSettings.model_validate(
@@ -23,13 +25,69 @@ SETTINGS = SchedulerSettings.model_validate(
 )
 
 
-@dataclass
-class Weather:
-    """The chance of each fault, for each message."""
+class Killed(BaseException):
+    """`kill -9`, which nothing in the daemon can catch."""
 
-    loss: float = 0
-    repeat: float = 0
-    delay: float = 0
+
+@dataclass
+class Fuse:
+    """Kills a daemon when it comes to `point`, having passed it `skip` times."""
+
+    point: str
+    skip: int
+    blown: Callable[[], None]
+
+    def passes(self, point):
+        if point == self.point:
+            self.skip -= 1
+            if self.skip < 0:
+                raise Killed
+
+
+@dataclass
+class Clock:
+    """One machine's."""
+
+    rate: float = 1
+    offset: float = 0
+
+    def at(self, true_time):
+        return true_time * self.rate + self.offset
+
+
+class Witness:
+    """Is told what really happens. A storm's checks take its place."""
+
+    def committed(self, writes): ...
+    def published(self, address, body): ...
+    def acknowledged(self, delivery): ...
+    def replied(self, reply): ...
+    def started(self, process): ...
+    def thawed(self, process): ...
+    def signaled(self, process): ...
+    def launch_failed(self, task): ...
+    def forgotten(self, keeper): ...
+
+
+class _Disk:
+    """The journal as the host has it: a commit may fail, or be the host's last act."""
+
+    def __init__(self, world):
+        self._world = world
+
+    def __getattr__(self, name):
+        return getattr(self._world.journal, name)
+
+    def commit(self, writes):
+        world = self._world
+        world.passes("before a commit")
+        if world.failing_commits and world.random.random() < world.failing_commits:
+            world.tally["failed commit"] += 1
+            raise NotStored("the disk is full")
+        world.journal.commit(writes)
+        world.has_committed = True
+        world.witness.committed(writes)
+        world.passes("after a commit")
 
 
 class World:
@@ -40,20 +98,26 @@ class World:
         self.settings = settings
         self.now = 1_000.0
         self.weather = Weather()
-        self.broker_up = True
+        self.tally = Counter()  # faults, by kind
+        self.witness = Witness()
+        self.after_each_step = lambda: None
         self.machines = {}
         self.published = []  # (address, body), by the scheduler
         self.announced = []  # the events that reached the broker
         self.dead_letters = []
         self.replies = {}
-        self.after_each_step = lambda: None
+        self.retried = ()  # the refusals that a user answers by asking again
         self.journal = in_memory("cluster")
-        self.host = None
+        self.host = self.fuse = None
+        self.own_clock = Clock()
+        self.paused = self.has_committed = False
+        self.failing_commits = 0  # the chance
         self._agenda = []
         self._order = itertools.count()
-        self._inbox = deque()
-        self._beats_arrive = 0.0
-        self._tick_at = None
+        self._requests = itertools.count(1)
+        self._wake_at = float("inf")
+        self.broker = Broker(self)
+        self.link = Link(self, (REQUESTS, HEARTBEATS), self._connected, self.rouse)
         self.start_scheduler()
 
     # Time.
@@ -61,68 +125,30 @@ class World:
     def later(self, seconds, action, *args):
         heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action, args))
 
-    def run(self, seconds, until=lambda: False):
-        end = self.now + seconds
-        while self._agenda and self._agenda[0][0] <= end:
-            self.now, _, action, args = heapq.heappop(self._agenda)
+    def run(self, seconds, until=None):
+        end, agenda = self.now + seconds, self._agenda
+        while agenda and agenda[0][0] <= end:
+            self.now, _, action, args = heapq.heappop(agenda)
             action(*args)
             self.after_each_step()
-            if until():
+            if until and until():
                 return True
         self.now = end
         return False
 
     # The broker.
 
-    def send(self, address, body, ttl=None, confirmed=None):
-        if not self.broker_up:
-            return
-        kind, name = addresses.split(address)
-        if kind in ("heartbeat", "probe"):
-            # This queue keeps its order, and loses only what it has not confirmed or has expired.
-            self._beats_arrive = max(self._beats_arrive, self.now + 0.002)
-            self.later(
-                self._beats_arrive - self.now, self._to_scheduler, address, body, self.now + ttl
-            )
-            if confirmed:
-                self._carry(confirmed)
-        elif kind in ("scheduler", "node"):
-            self._carry(self._to_scheduler, address, body, float("inf"))
-        elif kind == "client":
-            self._carry(self._to_client, body)
-        else:
-            for machine in self.machines.values() if kind == "workers" else [self.machines[name]]:
-                self._carry(machine.receive, body)
+    def send(self, address, body, ttl=None, confirmed=None, link=None):
+        self.broker.accept(address, body, ttl, confirmed, link)
+
+    def sender_of(self, address, body):
+        return USER
 
     def stop_broker(self, wipe=False):
-        self.broker_up = False
-        if wipe:
-            self._inbox.clear()
+        self.broker.stop(wipe)
 
     def start_broker(self):
-        if not self.broker_up:
-            self.broker_up = True
-            if self.host:
-                self.host.connected()
-                self._wake()
-            for machine in self.machines.values():
-                machine.reconnect()
-
-    def _carry(self, action, *args):
-        chance, weather = self.random.random, self.weather
-        if chance() < weather.loss:
-            return
-        for _ in range(2 if chance() < weather.repeat else 1):
-            slow = chance() < weather.delay
-            self.later(self.random.expovariate(1 / 3) if slow else 0.002, action, *args)
-
-    def _to_client(self, body):
-        reply = codec.decode(body, AnyReply)
-        assert self.replies.setdefault(reply.id, reply).type == reply.type
-
-    def _to_scheduler(self, address, body, expires):
-        self._inbox.append((Delivery(address, body, USER), expires))
-        self.later(0.001, self._wake)
+        self.broker.start()
 
     # The scheduler. The world is its host's Outlet.
 
@@ -130,55 +156,88 @@ class World:
         if self.host is None:
             identity = Identity(f"run{next(self._order)}", 1, [USER])
             self.host = SchedulerHost(
-                self.journal, self, self.settings, RebootPlan(), identity, None, self.clock()
+                _Disk(self), self, self.settings, RebootPlan(), identity, None, self.clock()
             )
-            self._wake()
+            self.link.open()
+            self.rouse()
 
     def kill_scheduler(self):
         self.host = None
+        self.link.close()
+
+    def _connected(self):
+        self.host.connected()
 
     def clock(self):
-        return Now(self.now, self.now)
+        now = self.own_clock.at(self.now)
+        return Now(now, now)
+
+    def passes(self, point):
+        if self.fuse:
+            self.fuse.passes(point)
 
     def publish(self, address, body, *, ttl=None, confirmed=None):
         if address.startswith("event."):
+            self.passes("among the events")
             self._announce(body, confirmed)
             return
         self.published.append((address, body))
-        self.send(address, body, ttl, confirmed)
+        self.witness.published(address, body)
+        self.link.publish(address, body, ttl=ttl, confirmed=confirmed)
+        if self.has_committed:
+            self.passes("while publishing")
 
     def _announce(self, body, confirmed):
-        if self.broker_up:
+        link = self.link
+        if link.is_open and link.sends and not self.broker.alarm:
             self.announced.append(body)
-            self.later(0.002, confirmed)
+            if link.hears:
+                self.later(LATENCY, confirmed)
 
     def ack(self, delivery):
-        pass
+        if self.has_committed:
+            self.passes("before an ack")
+        self.witness.acknowledged(delivery)
+        self.link.ack(delivery)
 
     def dead_letter(self, delivery, reason):
         self.dead_letters.append(reason)
+        self.link.ack(delivery)
+
+    def rouse(self, seconds=0.001):
+        if self.now + seconds < self._wake_at:
+            self._wake_at = self.now + seconds
+            self.later(seconds, self._wake)
 
     def _wake(self):
-        if self.host is None:
+        if self.now < self._wake_at:
             return
-        if self.broker_up and self._inbox:
-            batch = [delivery for delivery, expires in self._inbox if expires > self.now]
-            self._inbox.clear()
-            self.host.process(batch, self.clock())
-        due = max(self.host.tick(self.clock()), self.now + 0.001)
-        if self._tick_at is None or self._tick_at <= self.now + 1e-6 or due < self._tick_at:
-            self._tick_at = due
-            self.later(due - self.now, self._wake)
+        self._wake_at = float("inf")
+        if self.host is None or self.paused:
+            return
+        now, self.has_committed = self.clock(), False
+        try:
+            if batch := self.link.take():
+                self.host.process(batch, now)
+            due = self.host.tick(now)
+        except Killed:
+            fuse, self.fuse = self.fuse, None
+            self.kill_scheduler()
+            fuse.blown()
+        else:
+            self.rouse(max((due - now.steady) / self.own_clock.rate + 1e-9, 0.001))
 
     # A user.
 
     def request(self, kind, **fields):
         """Sends it until it is answered, as the client does. Returns its id."""
-        request = kind.model_validate({"id": f"r{next(self._order)}", "reply_to": "me", **fields})
+        usual = {"id": f"r{next(self._requests)}", "reply_to": "me"}
+        request = kind.model_validate(usual | fields)
+        body = codec.encode(request)
 
         def send():
             if request.id not in self.replies:
-                self.send(addresses.SCHEDULER, codec.encode(request))
+                self.send(addresses.SCHEDULER, body)
                 self.later(2, send)
 
         send()
@@ -188,3 +247,9 @@ class World:
         request = self.request(kind, **fields)
         assert self.run(600, until=lambda: request in self.replies)
         return self.replies[request]
+
+    def to_client(self, body):
+        reply = codec.decode(body, AnyReply)
+        if getattr(reply, "code", None) not in self.retried:
+            self.witness.replied(reply)
+            self.replies.setdefault(reply.id, reply)

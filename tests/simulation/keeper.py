@@ -1,0 +1,241 @@
+"""A simulated keeper: the real custody and orders, over one make-believe process.
+
+A command is a list of words: seconds to run, exit code, and any of `stubborn` (ignores the stop
+signal), `unkillable` (outlasts a kill, as in a dead mount) and `missing` (cannot be launched).
+"""
+
+from dataclasses import dataclass, field
+
+from broker.protocol.attempts import Result, Start
+from node_worker import plans
+from node_worker.keeper import orders
+from node_worker.keeper.custody import Custody, LaunchError, Phase
+from node_worker.messages import Declined, Frozen, Held
+from node_worker.messages import Phase as HeldPhase
+from node_worker.settings import WorkerSettings
+
+_SETTINGS = WorkerSettings()
+_NEVER = float("inf")
+_UNKILLABLE_FOR = 5
+
+
+@dataclass(eq=False)
+class Process:
+    """What really happened, which the checks trust over anything that an actor says."""
+
+    task: str
+    attempt: int
+    node: str
+    cpus: int
+    left: float
+    since: float | None  # None while it is frozen
+    ending: tuple[int | None, int | None]
+    dead: bool = False
+    completed: bool = False
+    signaled: bool = False
+    doomed: bool = False  # it has been sent SIGKILL, so it will run no more of its code
+    started: float = 0
+    ran: float = 0  # seconds, up to `since`
+    memory: int = field(default=0, repr=False)
+    gpus: tuple[str, ...] = field(default=(), repr=False)
+    resources: dict[str, int] = field(default_factory=dict, repr=False)
+    item: str | None = field(default=None, repr=False)
+    results: list | None = field(default=None, repr=False)  # HOPQ_RESULTS, as Upstream objects
+    keeper: "Keeper" = field(default=None, repr=False)
+
+    @property
+    def runs(self):
+        return not (self.dead or self.doomed) and self.since is not None
+
+    def halt(self, now):
+        if self.since is not None:
+            self.left -= now - self.since
+            self.ran += now - self.since
+            self.since = None
+
+
+class Keeper:
+    def __init__(self, machine, run):
+        self.machine, self.world, self.run = machine, machine.world, run
+        env_less = run.launch if run.launch.env else run.launch.model_copy(update={"env": {}})
+        self.plan, item = plans.plan(env_less, _SETTINGS, ""), run.item
+        self.facts = {"seq": item.seq, "task": item.task, "attempt": item.attempt}
+        self.custody = self.process = self.result = None
+        self.gone = False
+        self.unread = []
+        self.lease = run.lease  # the latest that it has read
+        self._told_start = self._told_frozen = self._is_frozen = False
+        self._due = _NEVER
+
+    # The Processes of its custody.
+
+    def spawn(self, role, variables):
+        machine, item, holding = self.machine, self.run.item, self.plan["holding"]
+        seconds, code, *self._traits = machine.script(item.task, item.attempt, self.plan["command"])
+        if machine.cannot_launch or "missing" in self._traits:
+            self.world.tally["failed launch"] += 1
+            self.world.witness.launch_failed(item.task)
+            if machine.cannot_launch:
+                raise LaunchError("cannot start a process", node_at_fault=True)
+            raise LaunchError("no such program", 127)
+        self.process = Process(
+            item.task, item.attempt, machine.name, holding["cpus"],
+            float(seconds), self.world.now, (int(code), None),
+            started=self.world.now, memory=holding["memory"], gpus=tuple(self.run.gpus or ()),
+            resources=holding["resources"], item=item.item, keeper=self,
+        )  # fmt: skip
+        if name := holding["results"]:
+            self.process.results = [*machine.results.get(name, ()), *(item.upstream or ())]
+        machine.on_start(self.process)
+        self.world.witness.started(self.process)
+        return 1
+
+    def alive(self):
+        return self.process is not None and not self.process.dead
+
+    def pids(self):
+        return [1] * self.alive()
+
+    def signal(self, name, wake=False):
+        self._note_signal()
+        if not {"stubborn", "unkillable"}.intersection(self._traits):
+            self._doom(15, 0.001)
+
+    def kill(self):
+        if self.alive() and not self.process.doomed:
+            self._note_signal()
+            if stuck := "unkillable" in self._traits:
+                self.world.tally["unkillable process"] += 1
+            self._doom(9, _UNKILLABLE_FOR if stuck else 0.001)
+
+    def freeze(self):
+        self._is_frozen = True
+        self.process.halt(self.world.now)
+
+    def thaw(self):
+        self._is_frozen = False
+        self.process.since = self.world.now
+        self.world.witness.thawed(self.process)
+
+    def _note_signal(self):
+        if not self.process.signaled:
+            self.process.signaled = True
+            self.world.witness.signaled(self.process)
+
+    def _doom(self, signal, seconds):
+        process = self.process
+        if not process.doomed:
+            process.halt(self.world.now)
+            process.doomed, process.ending = True, (None, signal)
+            self.world.later(seconds, self._die)
+
+    def _die(self):
+        self.process.dead = True
+        self.advance()
+
+    # Its own loop.
+
+    def obey(self, order):
+        self.unread.append(order)
+        self.advance()
+
+    def advance(self):
+        """Its process goes on by itself, even while the keeper gets no turn."""
+        process, world = self.process, self.world
+        if process and process.runs and world.now >= process.since + process.left - 1e-9:
+            process.halt(world.now)
+            process.completed = process.dead = True
+        due = _NEVER if self.gone or self.machine.keepers_wait else self._turn()
+        if (process := self.process) and process.runs:
+            due = min(due, process.since + process.left)
+        if due < self._due:
+            self._due = due
+            world.later(max(due - world.now, 0) + 1e-6, self._ring, due)
+
+    def _ring(self, due):
+        if due == self._due:
+            self._due = _NEVER
+            self.advance()
+
+    def _turn(self):
+        machine, run = self.machine, self.run
+        now = machine.now()
+        if self.custody is None:
+            if now >= run.lease:
+                self.gone = True
+                del machine.keepers[run.item.seq]
+                machine.hear(Declined(run.item.seq))
+                return _NEVER
+            self.facts["started"] = self.world.now
+            limit = run.item.time_limit or run.launch.step.time_limit
+            self.custody = Custody(self.plan, limit, run.lease, self, now)
+        due = self._step(now)
+        while self.unread and not self.gone:
+            order = self.unread.pop(0)
+            orders.obey(self.custody, order, now)
+            self.lease = max(self.lease, order.get("lease", 0))
+            self._told_frozen &= not order.get("thaw")
+            due = self._step(now)
+        return _NEVER if self.gone else self.world.now + (due - now) / machine.clock.rate
+
+    def _step(self, now):
+        custody, process = self.custody, self.process
+        if process and process.dead:
+            custody.exited(1, *process.ending, now)
+        due = custody.advance(now)
+        if custody.phase is Phase.DONE:
+            self._finish(custody.result)
+            return due
+        if custody.has_started and not self._told_start:
+            self._told_start = True
+            self.machine.hear(Start(**self.facts))
+        frozen = custody.frozen_at is not None
+        if frozen and not self._told_frozen:
+            self.machine.hear(Frozen(self.facts["seq"]))
+        self._told_frozen = frozen
+        return due
+
+    def _finish(self, outcome):
+        self.gone = True
+        self.result = Result(**self.facts, **outcome, ended=self.world.now)
+        self.machine.hear(self.result)
+
+    # What befalls it.
+
+    def perish(self, why):
+        """With its process. One that has no record yet has never run."""
+        if self.process:
+            self.process.halt(self.world.now)
+            self.process.dead = True
+        if self.gone:
+            return
+        if self.custody:
+            self._finish({"cause": "node_lost", "error": why})
+        else:
+            self.gone = True
+            del self.machine.keepers[self.facts["seq"]]
+            self.machine.hear(Declined(self.facts["seq"]))
+
+    def suspend(self):
+        if self.process:
+            self.advance()
+            self.process.halt(self.world.now)
+
+    def wake(self):
+        process = self.process
+        if process and process.since is None and not (self._is_frozen or process.doomed):
+            process.since = self.world.now
+        self.advance()
+
+    def held(self):
+        """What a new worker learns from its record and its greeting."""
+        facts, custody = self.facts, self.custody
+        held = Held(facts["seq"], facts["task"], facts["attempt"], **self.plan["holding"])
+        if self.result:
+            held.phase, held.result = HeldPhase.ENDED, self.result
+        else:
+            held.phase, held.start = HeldPhase.RUNNING, Start(**facts)
+            held.gpus = self.run.gpus or ()
+            held.frozen = custody.frozen_at is not None
+            held.stopping, held.forced = custody.stopping, custody.forced
+        return held

@@ -1,0 +1,218 @@
+"""Bugs to plant in the product, each with the check that must catch it and a seed that does."""
+
+from dataclasses import replace
+
+from actors.host.host import SchedulerHost
+from actors.host.reasons import Reasons
+from actors.job import outcomes
+from actors.job.flow import Flow
+from actors.job.gate import Gate
+from actors.job.state import Job, _by_itself
+from actors.job.step import Step
+from actors.liveness import Watch
+from actors.node import draining, reconcile
+from actors.node.actor import NodeActor
+from actors.records import ClusterRecord, Verdict
+from broker.protocol.graph import Join
+from broker.protocol.requests import Drain
+from broker.protocol.views import when
+from node_worker import identity
+from node_worker.actor import WorkerActor
+from node_worker.holdings import Holdings
+from node_worker.keeper.custody import Custody
+from node_worker.lease import Lease
+
+BUGS = []
+
+
+def caught_by(check, seed):
+    return lambda plant: BUGS.append((plant, check, seed)) or plant
+
+
+def wrap(patch, owner, name):
+    """The decorated function takes that one's place, and is given the real one first."""
+    real = getattr(owner, name)
+    return lambda bug: patch.setattr(owner, name, lambda *args, **how: bug(real, *args, **how))
+
+
+@caught_by("P1", 0)
+def publishes_before_the_commit(patch):
+    @wrap(patch, SchedulerHost, "_decide")
+    def _(real, self, *args):
+        plan = real(self, *args)
+        for reply in [each for each in plan.messages if each.to.startswith("client.")]:
+            plan.messages.remove(reply)
+            self._publish(reply.to, reply.message)
+        return plan
+
+
+@caught_by("P1", 0)
+def does_not_store_the_last_id(patch):
+    @wrap(patch, SchedulerHost, "_decide")
+    def _(real, self, *args):
+        plan = real(self, *args)
+        plan.writes[:] = [each for each in plan.writes if not isinstance(each, ClusterRecord)]
+        return plan
+
+
+@caught_by("P1", 0)
+def does_not_store_a_drain(patch):
+    @wrap(patch, draining, "administer")
+    def _(real, node, asked, *rest):
+        outcome = real(node, asked, *rest)
+        node.dirty &= not isinstance(asked.request, Drain)
+        return outcome
+
+
+@caught_by("P2", 0)
+def reports_name_no_attempt(patch):
+    def reported(node, facts):
+        return next((each for each in node.live() if each.attempt.task == facts.task), None)
+
+    patch.setattr(NodeActor, "_reported", staticmethod(reported))
+
+
+@caught_by("P2", 0)
+def thaws_on_a_late_answer(patch):
+    @wrap(patch, Lease, "grant")
+    def _(real, self, heartbeat, length, now):
+        self._sent[heartbeat] = now
+        return real(self, heartbeat, length, now)
+
+
+@caught_by("P2", 0)
+def takes_a_launch_twice(patch):
+    @wrap(patch, WorkerActor, "_launch")
+    def _(real, self, message, now):
+        seen, self._seq = self._seq, min(self._seq, message.attempts[0].seq - 1)
+        if not any(item.seq in self.holdings.all for item in message.attempts):
+            real(self, message, now)
+        self._seq = max(seen, self._seq)
+
+
+@caught_by("P2", 0)
+def declares_down_before_the_lease_ends(patch):
+    patch.setattr(reconcile, "down_after", lambda lease: lease / 2)
+
+
+@caught_by("P2", 0)
+def forgets_the_longer_lease(patch):
+    @wrap(patch, reconcile, "judge_silence")
+    def _(real, node, silence, settings, now):
+        node.record.lease = settings.lease
+        real(node, silence, settings, now)
+
+
+@caught_by("P2", 0)
+def takes_a_clone_for_a_reboot(patch):
+    wrap(patch, identity, "for_next_session")(lambda real, stored, boot, _: real(stored, boot, ""))
+
+
+@caught_by("P3", 0)
+def never_freezes(patch):
+    patch.setattr(Custody, "_freeze_time", lambda self: float("inf"))
+
+
+@caught_by("P3", 0)
+def reports_before_the_kill_has_worked(patch):
+    @wrap(patch, Custody, "_keep_killing")
+    def _(real, self, alive, clock, now):
+        self._processes.kill()
+        return real(self, False, clock, now)
+
+
+@caught_by("P4", 0)
+def waits_for_a_dead_node(patch):
+    patch.setattr(reconcile, "down_after", lambda lease: float("inf"))
+
+
+@caught_by("P4", 0)
+def never_repeats_a_report(patch):
+    patch.setattr(Holdings, "repeat_news", lambda *_: [])
+
+
+@caught_by("P4", 0)
+def does_not_answer_a_repeat(patch):
+    @wrap(patch, SchedulerHost, "_answer_repeat")
+    def _(real, self, letter):
+        unsigned = letter.message.model_copy(update={"reply_to": None})
+        return real(self, replace(letter, message=unsigned))
+
+
+@caught_by("P5", 0)
+def counts_an_outage_as_silence(patch):
+    @wrap(patch, Watch, "probe_returned")
+    def _(real, self, sent, now, nodes):
+        self._last_probe = sent if self._last_probe or self._heard else None
+        return real(self, sent, now, nodes)
+
+
+@caught_by("P5", 0)
+def kills_instead_of_freezing(patch):
+    @wrap(patch, Custody, "advance")
+    def _(real, self, now):
+        self._plan["abandon_after"] = 0
+        return real(self, now)
+
+
+@caught_by("P6", 0)
+def stores_the_reason(patch):
+    stored = {}
+
+    @wrap(patch, Reasons, "_in_line")
+    def _(real, self, job, step):
+        return stored.setdefault(step, real(self, job, step))
+
+
+@caught_by("P6", 0)
+def hides_that_a_node_is_away(patch):
+    patch.setattr(Reasons, "_unreachable", lambda *_: None)
+
+
+@caught_by("P7", 0)
+def a_failure_cancels_the_siblings(patch):
+    @wrap(patch, Job, "_heed_failures")
+    def _(real, self, step, now):
+        if step.table.faults and not self.record.stop and not self.record.state.ended:
+            self.stop(_by_itself("a task has failed", now, whole_job=True))
+
+
+@caught_by("P7", 0)
+def a_failed_launch_holds_the_siblings(patch):
+    @wrap(patch, outcomes, "ended")
+    def _(real, step, node, attempt, result, settings, now):
+        real(step, node, attempt, result, settings, now)
+        if result.node_fault:
+            outcomes.hold_the_rest(step, result.cause, node, "-", when(now.wall))
+
+
+@caught_by("resources", 0)
+def starts_its_whole_backlog(patch):
+    patch.setattr("node_worker.stock.Stock.fits", lambda *_: True)
+
+
+@caught_by("dependencies", 0)
+def takes_after_for_after_any(patch):
+    @wrap(patch, Gate, "add")
+    def _(real, self, join, *rest):
+        return real(self, Join.ANY if join == "after" else join, *rest)
+
+
+@caught_by("dependencies", 0)
+def frees_a_whole_array_for_one_task(patch):
+    @wrap(patch, Step, "unblock")
+    def _(real, self, finished):
+        blocked = any(status.awaits for _, status in self.table.runs(self.everything))
+        real(self, [range(2**31)] * blocked)
+
+
+@caught_by("the right end", 0)
+def never_revives(patch):
+    @wrap(patch, Flow, "_verdict")
+    def _(real, self, step):
+        return step.verdict if step.verdict is Verdict.FAILED else real(self, step)
+
+
+@caught_by("the right end", 0)
+def tolerates_nothing(patch):
+    patch.setattr(Step, "tolerance", 0)

@@ -1,0 +1,91 @@
+"""P4 and P5: nothing waits for ever, and an outage costs no running work."""
+
+import json
+
+from actors.node.reconcile import down_after
+from broker.protocol import addresses
+from broker.protocol import requests as rq
+from broker.protocol.states import Cause
+from tests.simulation.faults import LEASES
+from tests.simulation.promises.check import Check
+
+_SLACK = 2.5  # to reconnect, and for the probes on either side of the silence
+_SPINNING = 900  # steps in a second
+
+
+class NothingHangs(Check):
+    """The storm adds the last deadline: once the faults have healed, every job ends."""
+
+    name = "P4"
+
+    def __init__(self, storm):
+        super().__init__(storm)
+        self._replies = []
+        self._steps, self._second = 0, self.world.now
+        self._placed = {name: set() for name in self.world.machines}
+        self._heard = dict.fromkeys(self.world.machines, self.world.now)
+        self._afresh = self._due = self.world.now
+
+    def published(self, address, body):
+        if address.startswith("client."):
+            self._replies.append(json.loads(body)["id"])
+
+    def acknowledged(self, delivery):
+        kind, name = addresses.split(delivery.address)
+        now = self.world.now
+        if kind == "heartbeat":
+            if now - self._heard[name] >= self.world.settings.liveness.suspect_after - 0.5:
+                self._afresh = now  # one that returns may earn the others a new window
+            self._heard[name] = now
+        elif kind == "scheduler":
+            request = json.loads(delivery.body)["id"]
+            answered = request in self._replies
+            self.require(answered, f"the scheduler took {request}, and gave no reply")
+
+    def changed(self, task, old, new):
+        if old.node:
+            self._placed[old.node].discard(task)
+        if new.node:
+            self._placed[new.node].add(task)
+
+    def stepped(self):
+        self._replies.clear()
+        world, faults = self.world, self.faults
+        self._steps += 1
+        if self._steps == _SPINNING:
+            self.require(world.now > self._second + 1, "something spins")
+            self._steps, self._second = 0, world.now
+        if world.now < self._due:
+            return
+        liveness = world.settings.liveness
+        lease = max(LEASES) if "lease changed" in world.tally else liveness.lease
+        patience = down_after(lease) + liveness.max_lost_after + _SLACK
+        steady_since = world.now if faults.outages else max(faults.last_outage, self._afresh)
+        silent_since = {name: max(at, steady_since) for name, at in self._heard.items()}
+        self._due = min(silent_since.values()) + patience
+        for name, since in silent_since.items():
+            if world.now > since + patience and (tasks := self._placed[name]):
+                self.require(False, f"{min(tasks)} still waits for the silent {name}", min(tasks))
+
+
+class OutagesLoseNothing(Check):
+    """Whatever befalls the scheduler, the broker or other nodes, a sound node keeps its work."""
+
+    name = "P5"
+
+    def changed(self, task, old, new):
+        if new.cause is Cause.NODE_LOST and old.node and not new.node:
+            self._require_harmed(old.node, task)
+
+    def forgotten(self, keeper):
+        result, process = keeper.result, keeper.process
+        if result.cause is Cause.NODE_LOST:
+            self._require_harmed(keeper.machine.name, result.task)
+        step = self.users.steps.get(result.task)
+        if step and result.cause is Cause.TIME_LIMIT and process.node not in self.faults.harmed:
+            limit = 2 if self.users.asked(result.task, rq.Update) else step["time_limit"]
+            what = f"{result.task} was charged for the time that it was frozen"
+            self.require(process.ran >= limit * 0.9, what, result.task)
+
+    def _require_harmed(self, node, task):
+        self.require(node in self.faults.harmed, f"{task} was lost on the sound {node}", task)

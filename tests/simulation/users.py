@@ -1,0 +1,182 @@
+"""What users submit and ask for at random, and their own notes of it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from broker.protocol import requests as rq
+from broker.protocol.ids import Selector
+
+JOINS = ("after", "after_any", "after_failure", "after_each")
+_ACTIONS = [
+    (rq.Cancel, {}),
+    (rq.Cancel, {"force": True}),
+    (rq.Cancel, {"let_run": True}),
+    (rq.Finish, {}),
+    (rq.Requeue, {}),
+    (rq.Requeue, {}),
+    (rq.HoldTasks, {}),
+    (rq.HoldTasks, {}),
+    (rq.Release, {}),
+    (rq.Update, {"changes": {"time_limit": 2}}),
+]
+
+
+@dataclass(eq=False)
+class Wish:
+    """One request. `about` is a job's id or a node's name."""
+
+    kind: type
+    about: int | str | None
+    fields: dict[str, Any]
+    sent: float
+    tasks: tuple[str, ...] = ()
+    whole_job: bool = False
+    answered: float = float("inf")  # a refusal is no answer, since a repeat may yet succeed
+
+
+def tasks_of(job, step):
+    name, array = f"{job}_{step['name']}", step["array"]
+    if array is None:
+        return [name]
+    return [f"{name}_{index + 1}" for index in range(int(array[2:].partition("%")[0]))]
+
+
+class Users:
+    def __init__(self, world, random, workflows):
+        """`workflows` is the share of jobs that are graphs."""
+        self.world, self.random, self._workflows = world, random, workflows
+        self.wishes = {}  # by request
+        self.about = defaultdict(list)
+        self.specs = {}  # by job, once it is in the journal
+        self.steps = {}  # by task
+        self.known = []  # the jobs whose ids they have been told
+        self.mended = False
+        self._fates = {}  # task: how many of its attempts fail
+
+    def script(self, task, attempt, command):
+        if "flaky" not in command or self.mended:
+            return command
+        failures = self._fates.setdefault(task, self.random.choice([0] * 8 + [1, 99]))
+        return [command[0], int(attempt <= failures), *command[2:]]
+
+    def send(self, kind, about, tasks=(), whole_job=False, **fields):
+        request = self.world.request(kind, **fields)
+        wish = Wish(kind, about, fields, self.world.now, tuple(tasks), whole_job)
+        self.wishes[request] = wish
+        self.about[about].append(wish)
+        return request
+
+    def act(self, kind, job, target=None, tasks=None, **how):
+        tasks = tasks or self.tasks(job)
+        return self.send(kind, job, tasks, target is None, ids=[target or str(job)], **how)
+
+    def learn(self, job, request):
+        self.specs[job] = spec = self.wishes[request].fields["job"]
+        self.steps |= {task: step for step in spec["steps"] for task in tasks_of(job, step)}
+
+    def tasks(self, job):
+        return [task for step in self.specs[job]["steps"] for task in tasks_of(job, step)]
+
+    def asked(self, task, *kinds):
+        wishes = self.about[Selector.parse(task).job]
+        return any(wish.kind in kinds and task in wish.tasks for wish in wishes)
+
+    def left_alone(self, job):
+        """And so are all that it waits for."""
+        parents = (parent for join in JOINS for parent in self.specs[job].get(join, ()))
+        return not self.about[job] and all(map(self.left_alone, parents))
+
+    # At random.
+
+    def submit(self):
+        job = self._graph() if self.random.random() < self._workflows else self._array()
+        self.send(rq.Submit, None, job=job)
+
+    def interfere(self, job=None):
+        if not self.known:
+            return
+        pick = self.random.choice
+        job = job or self._some_job()
+        kind, how = pick(_ACTIONS)
+        if self.random.random() < 0.4:  # on second thoughts
+            self.world.later(pick([0, 0.004, 0.1, 0.6]), self.interfere, job)
+        step = pick(self.specs[job]["steps"])
+        tasks, name = tasks_of(job, step), f"{job}_{step['name']}"
+        targets = [(None, None)] * 3 + [(name, tasks), (one := pick(tasks), [one]), (one, [one])]
+        if len(tasks) >= 3:
+            targets.append((f"{name}_[1-3]", tasks[:3]))
+        self.act(kind, job, *pick(targets[:1] if "let_run" in how else targets), **how)
+
+    def drain(self):
+        node = self.random.choice(list(self.world.machines))
+        self.send(rq.Drain, node, node=node, note="-", requeue=self.random.random() < 0.5)
+        self.world.later(self.random.choice([0.5, 3, 8]), self.resume, node)
+
+    def resume(self, node):
+        return self.send(rq.Resume, node, node=node)
+
+    def ask_why(self):
+        if self.known:
+            self.world.request(rq.ListTasks, of=str(self._some_job()))
+
+    def _some_job(self):
+        """Mostly one that has not ended."""
+        live = sorted({*self.world.journal.live_jobs()} & {*self.known})
+        return self.random.choice(live if live and self.random.random() < 0.8 else self.known)
+
+    def _array(self):
+        pick = self.random.choice
+        seconds = pick([0.005, 0.3, 2, 9, 9])
+        size = pick([1, 3, 16] if seconds < 0.1 else [1, 3, 5] if seconds < 9 else [1, 2])
+        trait = pick(["plain"] * 5 + ["stubborn"] * 4 + ["unkillable"] * 2 + ["missing"])
+        step = {
+            "name": "a",
+            "command": [str(seconds), pick("0001"), trait],
+            "array": f"1-{size}{pick(['', '', '%2'])}",
+            "cpus": pick([1, 1, 2]),
+            "no_rerun": pick([False, False, True]),
+            "time_limit": pick([None, None, None, 4]),
+            "retries": pick([None, None, 1]),
+            "retry_delay": pick([0, 1]),
+        }
+        hooks = [name for name in ("node_setup", "node_cleanup") if pick([0, 0, 0, 1])]
+        return {"steps": [step], **{name: [pick(["0.1", "1.5"]), "0"] for name in hooks}}
+
+    def _graph(self):
+        random, steps = self.random, []
+        pick, impatient = random.choice, random.random() < 0.3
+        for number in range(random.randint(1, 5)):
+            steps.append(self._step(f"s{number}", steps, impatient))
+        job = {"steps": random.sample(steps, len(steps))}
+        if pick([0, 0, 0, 1]):
+            job["node_setup"] = ["0.1", "0"]
+        heads = [s for s in steps if not s["always"] and not any(map(s.get, JOINS))]
+        for parent in random.sample(self.known, min(pick([0, 0, 1, 2]), len(self.known))):
+            theirs = self.specs[parent]["steps"]
+            alike = len(theirs) == 1 and all(s["array"] == theirs[0]["array"] for s in heads)
+            join = "after_each" if alike and heads and theirs[0]["array"] else pick(JOINS[:3])
+            job.setdefault(join, []).append(parent)
+        return job
+
+    def _step(self, name, earlier, impatient):
+        pick = self.random.choice
+        step = {
+            "name": name,
+            "command": [pick(["0.005", "0.3", "0.3", "1.5"]), "0", "flaky"],
+            "array": pick([None, "1-3"]),
+            "cpus": pick([1, 1, 2]),
+            "tolerate": pick([None, None, 1, "50%"]),
+            "retries": pick([None, None, 1]),
+            "always": pick([False] * 7 + [True]),
+        }
+        if impatient:
+            step |= {"max_failures": pick([None, 1]), "critical": pick([False, False, True])}
+        for above in self.random.sample(earlier, min(pick([0, 1, 1, 2, 3]), len(earlier))):
+            joins = ["after", "after", "after_any"]
+            if not step["always"]:
+                both_arrays = bool(step["array"] and above["array"])
+                joins += ["after_failure"] + ["after_each"] * 3 * both_arrays
+            if step["always"] or not above["always"]:
+                step.setdefault(pick(joins), []).append(above["name"])
+        return step
