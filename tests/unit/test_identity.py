@@ -12,6 +12,7 @@ KNOWN = {"id": "old", "session": 3, "boot": "first", "cards": "mine"}
     [
         (KNOWN, "second", "mine", True),
         (KNOWN, "first", "another card has been plugged in", True),
+        (KNOWN, "second", None, True),
         (KNOWN, "second", "a clone's", False),
         ({"id": "old", "session": 3}, "second", "not noted by an older release", True),
     ],
@@ -22,4 +23,4 @@ def test_only_a_boot_on_other_cards_is_another_machine(stored, boot, cards, keep
 
 
 def test_this_machines_cards_read_the_same_each_time():
-    assert network_cards() == network_cards() != ""
+    assert network_cards() == network_cards() is not None
