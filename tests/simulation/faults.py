@@ -6,7 +6,6 @@ from broker.protocol import requests as rq
 from tests.simulation.broker import HEARTBEATS, REQUESTS
 from tests.simulation.world import Fuse
 
-LEASES = (3, 4, 7)
 _SCHEDULER_POINTS = (
     "before a commit", "after a commit", "while publishing", "among the events", "before an ack",
 )  # fmt: skip
@@ -24,19 +23,24 @@ class Faults:
         self.harmed = set()  # the nodes that a fault has been aimed at
         self.outages = 0  # of the scheduler or the broker, going on now
         self.last_outage = world.now
+        self.longest_lease = world.settings.liveness.lease
         self.log = []
         self._healers = []
 
-    def strike(self, outages_only):
-        pick = self.random.choice
-        seconds = pick([0.1, 0.5, 2, 6, 9, 9, 13])
-        if outages_only or self.random.random() < 0.35:
-            fault, machine = pick(_OUTAGES), None
+    def choose(self, outages_only):
+        """A fault, and for how many seconds."""
+        is_outage = outages_only or self.random.random() < 0.35
+        fault = self.random.choice(_OUTAGES if is_outage else _OF_NODES)
+        return fault, self.random.choice([0.1, 0.5, 2, 6, 9, 9, 13])
+
+    def strike(self, fault, seconds):
+        machine = None
+        if fault in _OUTAGES:
             self.outages += 1
             heal = partial(self._end_outage, fault(self))
         else:
             busy = [each for each in self.machines if each.actor and each.actor.holdings.running]
-            fault, machine = pick(_OF_NODES), pick(self.machines + busy * 3)
+            machine = self.random.choice(self.machines + busy * 3)
             self.harmed.add(machine.name)
             heal = fault(self, machine)
         kind, where = fault.__name__.replace("_", " "), f" on {machine.name}" if machine else ""
@@ -112,7 +116,8 @@ class Faults:
     def lease_changed(self):
         world = self.world
         world.kill_scheduler()
-        lease = self.random.choice(LEASES)
+        lease = self.random.choice([3, 8] if world.settings.liveness.lease < 8 else [3])
+        self.longest_lease = max(self.longest_lease, lease)
         liveness = world.settings.liveness.model_copy(update={"lease": float(lease)})
         world.settings = world.settings.model_copy(update={"liveness": liveness})
         return world.start_scheduler

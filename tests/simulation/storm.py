@@ -5,6 +5,7 @@
 
 import logging
 import random
+from functools import partial
 
 from actors.settings import SchedulerSettings
 from broker.protocol import requests as rq
@@ -25,7 +26,7 @@ from tests.simulation.promises.truth import WhatIsToldIsTrue
 from tests.simulation.users import JOINS, Users
 from tests.simulation.world import Clock, Witness, World
 
-_STORM_SECONDS = 14
+_STORM_SECONDS = 12
 _CALM_SECONDS = 300
 _DRIFT = 0.02
 _CHECKS = (
@@ -54,8 +55,9 @@ class Storm(Witness):
         self.users = Users(world, users, self.workflows)
         for number in range(pick([1, 2, 2, 2, 3, 3, 4])):
             clock = Clock(uniform(1 - _DRIFT, 1 + _DRIFT), uniform(-900, 9_000))
-            Machine(world, f"n{number + 1}", pick([2, 3, 4]), script=self.users.script, clock=clock)
+            Machine(world, f"n{number + 1}", pick([3, 3, 4]), script=self.users.script, clock=clock)
         self.faults = Faults(world, faults, self.users)
+        self.strikes = [self.faults.choose(seed % 5 == 0) for _ in range(self.random.randint(2, 5))]
         self.ledger = Ledger(world, self.users)
         self._checks = [check(self) for check in _CHECKS]
         self._changed, self._stepped = self._all("changed"), self._all("stepped")
@@ -87,14 +89,15 @@ class Storm(Witness):
         world, users, random = self.world, self.users, self.random
         chances = [random.choice([0, 0.05, 0.25]) for _ in range(3)]
         world.weather = Weather(*chances, backoff=1)
-        outages_only = self.seed % 5 == 0
         plot = [(random.uniform(0, 1), users.submit)]
+        if random.random() < 0.8:
+            world.later(0.1, users.submit_endless)
         for action, count in (
-            (users.submit, random.randint(1, 3)),
+            (users.submit, random.randint(0, 2)),
             (users.interfere, random.choice([0, 2, 4, 7])),
             (users.drain, random.choice([0, 0, 1])),
             (users.ask_why, 3),
-            (lambda: self.faults.strike(outages_only), random.randint(2, 6)),
+            *((partial(self.faults.strike, *strike), 1) for strike in self.strikes),
         ):
             plot += [(self._moment(plot), action) for _ in range(count)]
         for moment, action in plot:
@@ -115,6 +118,11 @@ class Storm(Witness):
         world.weather = Weather()
         for clone in faults.machines[len(world.machines) :]:
             clone.power_off()
+        self.users.hurried = True
+        for process in self.ledger.live():
+            if process.left > 100:
+                process.left = world.now - (process.since or world.now) + self.random.uniform(0, 1)
+                process.keeper.advance()
         self._run_out()
 
     def _run_out(self):
@@ -185,7 +193,11 @@ class Storm(Witness):
     # The world's Witness.
 
     def committed(self, writes):
-        changes = self.ledger.committed(writes)
+        try:
+            changes = self.ledger.committed(writes)
+        except Broken as broken:
+            self._fail(broken)
+            return
         self._all("committed")(writes)
         for change in changes:
             self._changed(*change)

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from broker.protocol import requests as rq
 from broker.protocol.ids import Selector
 
 JOINS = ("after", "after_any", "after_failure", "after_each")
+ENDLESS = "1000"  # seconds: such a task runs until the faults have healed
 _ACTIONS = [
     (rq.Cancel, {}),
     (rq.Cancel, {"force": True}),
@@ -51,10 +53,12 @@ class Users:
         self.specs = {}  # by job, once it is in the journal
         self.steps = {}  # by task
         self.known = []  # the jobs whose ids they have been told
-        self.mended = False
+        self.mended = self.hurried = False
         self._fates = {}  # task: how many of its attempts fail
 
     def script(self, task, attempt, command):
+        if self.hurried and command[0] == ENDLESS:
+            return [0.3, *command[1:]]
         if "flaky" not in command or self.mended:
             return command
         failures = self._fates.setdefault(task, self.random.choice([0] * 8 + [1, 99]))
@@ -93,6 +97,14 @@ class Users:
         job = self._graph() if self.random.random() < self._workflows else self._array()
         self.send(rq.Submit, None, job=job)
 
+    def submit_endless(self):
+        """So that whenever a fault strikes, there is running work for it to harm."""
+        job = self._array()
+        (step,) = job["steps"]
+        trait = self.random.choice(["plain", "plain", "stubborn", "unkillable"])
+        step |= {"command": [ENDLESS, "0", trait], "array": "1-2", "cpus": 1, "time_limit": None}
+        self.send(rq.Submit, None, job=job)
+
     def interfere(self, job=None):
         if not self.known:
             return
@@ -118,7 +130,9 @@ class Users:
 
     def ask_why(self):
         if self.known:
-            self.world.request(rq.ListTasks, of=str(self._some_job()))
+            ask = partial(self.world.request, rq.ListTasks, of=str(self._some_job()))
+            for seconds in (0, self.random.choice([1, 5])):
+                self.world.later(seconds, ask)
 
     def _some_job(self):
         """Mostly one that has not ended."""
@@ -127,8 +141,8 @@ class Users:
 
     def _array(self):
         pick = self.random.choice
-        seconds = pick([0.005, 0.3, 2, 9, 9])
-        size = pick([1, 3, 16] if seconds < 0.1 else [1, 3, 5] if seconds < 9 else [1, 2])
+        seconds = pick([0.005, 0.005, 0.3, 2, 5])
+        size = pick([1, 3, 16] if seconds < 0.1 else [1, 3, 5] if seconds < 5 else [1, 2])
         trait = pick(["plain"] * 5 + ["stubborn"] * 4 + ["unkillable"] * 2 + ["missing"])
         step = {
             "name": "a",

@@ -1,12 +1,10 @@
 """P2 and P3: one attempt of a task at a time, and none once the task has ended."""
 
-from actors.node.reconcile import down_after
 from broker.protocol import requests as rq
 from broker.protocol.states import Cause, NodeState, State
-from tests.simulation.faults import LEASES
 from tests.simulation.promises.check import Check, is_unattended
 
-_FROZEN_WITHIN = down_after(max(LEASES))
+_SLOWEST_CLOCK = 0.97
 
 
 class OneAttemptAtATime(Check):
@@ -74,7 +72,7 @@ class NothingIsLeft(Check):
             self._require_gone(process, new)
 
     def stepped(self):
-        since = self.world.now - _FROZEN_WITHIN
+        since = self.world.now - self.faults.longest_lease / _SLOWEST_CLOCK
         for machine in self.faults.machines:
             if machine.link.last_heartbeat < since and not machine.keepers_wait:
                 for keeper in machine.keepers.values():

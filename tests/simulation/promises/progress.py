@@ -6,7 +6,6 @@ from actors.node.reconcile import down_after
 from broker.protocol import addresses
 from broker.protocol import requests as rq
 from broker.protocol.states import Cause
-from tests.simulation.faults import LEASES
 from tests.simulation.promises.check import Check
 
 _SLACK = 2.5  # to reconnect, and for the probes on either side of the silence
@@ -58,8 +57,7 @@ class NothingHangs(Check):
         if world.now < self._due:
             return
         liveness = world.settings.liveness
-        lease = max(LEASES) if "lease changed" in world.tally else liveness.lease
-        patience = down_after(lease) + liveness.max_lost_after + _SLACK
+        patience = down_after(faults.longest_lease) + liveness.max_lost_after + _SLACK
         steady_since = world.now if faults.outages else max(faults.last_outage, self._afresh)
         silent_since = {name: max(at, steady_since) for name, at in self._heard.items()}
         self._due = min(silent_since.values()) + patience
