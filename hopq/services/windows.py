@@ -1,7 +1,7 @@
 """Registers the worker as a Windows service, and speaks for it to the service manager."""
 
+import contextlib
 import ctypes
-import os
 import signal
 import subprocess
 import sys
@@ -21,8 +21,16 @@ _STOPPED, _STOP_PENDING, _RUNNING = 1, 3, 4
 _STOP, _INTERROGATE, _PRESHUTDOWN = 1, 4, 15
 _ACCEPTS = 0x1 | 0x100  # a stop, and notice of a shutdown
 _NOT_IMPLEMENTED = 120
-_ACCESS_DENIED, _EXISTS = 5, 1073
+_ACCESS_DENIED = 5
+_MAY_CREATE = 0x1 | 0x2
+_MAY_CONFIGURE = 0x2 | 0x10  # and start, which asking for restarts needs
+_AUTO_START, _LOG_ERRORS = 2, 1
+_FAILURE_ACTIONS, _RESTART, _RESTART_AFTER_MS = 2, 1, 5_000
 _STOP_WITHIN_MS = 30_000
+
+_api = ctypes.WinDLL("advapi32", use_last_error=True)
+for _name in ("OpenSCManagerW", "OpenServiceW", "CreateServiceW", "RegisterServiceCtrlHandlerExW"):
+    getattr(_api, _name).restype = wintypes.HANDLE
 
 _Main = ctypes.WINFUNCTYPE(None, wintypes.DWORD, wintypes.LPVOID)
 _Handler = ctypes.WINFUNCTYPE(
@@ -34,6 +42,16 @@ class _Entry(ctypes.Structure):
     _fields_ = (("name", wintypes.LPWSTR), ("main", _Main))
 
 
+class _FailureActions(ctypes.Structure):
+    _fields_ = (
+        ("reset_after", wintypes.DWORD),
+        ("message", wintypes.LPWSTR),
+        ("command", wintypes.LPWSTR),
+        ("count", wintypes.DWORD),
+        ("actions", wintypes.LPDWORD),
+    )
+
+
 def command_line(plan: Plan) -> str:
     words = [*HOPQ, "service", "run", "--home", str(plan.home.path), "--", *plan.flags]
     # The program is always quoted, or Windows would try each part of its path up to a space.
@@ -43,30 +61,37 @@ def command_line(plan: Plan) -> str:
 def install(plan: Plan) -> str:
     """Returns its account. By default that is one of its own, since tasks run as it."""
     account = plan.user or f"NT SERVICE\\{NAME}"
-    settings = ["binPath=", command_line(plan), "start=", "auto", "obj=", account]
-    if _sc("create", NAME, *settings, harmless=_EXISTS):
-        _sc("config", NAME, *settings)
-    _sc("failure", NAME, "reset=", "86400", "actions=", "restart/5000")
+    how = (_OWN_PROCESS, _AUTO_START, _LOG_ERRORS, command_line(plan), None, None, None, account)
+    with contextlib.ExitStack() as handles:
+
+        def held(handle: int | None) -> wintypes.HANDLE:
+            _check(handle)
+            handles.callback(_api.CloseServiceHandle, wintypes.HANDLE(handle))
+            return wintypes.HANDLE(handle)
+
+        manager = held(_api.OpenSCManagerW(None, None, _MAY_CREATE))
+        if found := _api.OpenServiceW(manager, NAME, _MAY_CONFIGURE):
+            service = held(found)
+            _check(_api.ChangeServiceConfigW(service, *how, None, None))
+        else:
+            service = held(_api.CreateServiceW(manager, NAME, NAME, _MAY_CONFIGURE, *how, None))
+        restart = (wintypes.DWORD * 2)(_RESTART, _RESTART_AFTER_MS)
+        actions = _FailureActions(86_400, None, None, 1, restart)  # the last one is repeated
+        _check(_api.ChangeServiceConfig2W(service, _FAILURE_ACTIONS, ctypes.byref(actions)))
     return account
 
 
-def _sc(*words: str, harmless: int = 0) -> int:
-    program = os.path.join(os.environ["SYSTEMROOT"], "System32", "sc.exe")
-    done = subprocess.run([program, *words], capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode == _ACCESS_DENIED:
-        raise Refused("only an administrator can install a service; use an elevated prompt")
-    if done.returncode not in (0, harmless):
-        said = " ".join(done.stdout.decode("oem", "replace").split())
-        raise Refused(f"`sc {words[0]}` failed with {done.returncode}: {said}")
-    return done.returncode
+def _check(result: int | None) -> None:
+    if not result:
+        error = ctypes.get_last_error()
+        fix = "; use an elevated prompt" if error == _ACCESS_DENIED else ""
+        raise Refused(f"cannot install the service: {ctypes.FormatError(error).rstrip('. ')}{fix}")
 
 
 class Service:
     """The worker keeps the main thread, which alone takes signals; a stop arrives as SIGTERM."""
 
     def __init__(self) -> None:
-        self._api = ctypes.WinDLL("advapi32", use_last_error=True)
-        self._api.RegisterServiceCtrlHandlerExW.restype = wintypes.HANDLE
         self._handle: wintypes.HANDLE | None = None
         self._settled = threading.Event()
         self._is_shutting_down = False
@@ -88,11 +113,11 @@ class Service:
         self._report(_STOPPED)
 
     def _dispatch(self) -> None:
-        self._api.StartServiceCtrlDispatcherW((_Entry * 2)(_Entry(NAME, self._callbacks[0])))
+        _api.StartServiceCtrlDispatcherW((_Entry * 2)(_Entry(NAME, self._callbacks[0])))
         self._settled.set()
 
     def _begin(self, _count: int, _words: int) -> None:
-        if handle := self._api.RegisterServiceCtrlHandlerExW(NAME, self._callbacks[1], None):
+        if handle := _api.RegisterServiceCtrlHandlerExW(NAME, self._callbacks[1], None):
             self._handle = wintypes.HANDLE(handle)
             self._report(_RUNNING)
         self._settled.set()
@@ -109,4 +134,4 @@ class Service:
         accepts = _ACCEPTS if state == _RUNNING else 0
         wait = _STOP_WITHIN_MS if state == _STOP_PENDING else 0
         status = (wintypes.DWORD * 7)(_OWN_PROCESS, state, accepts, 0, 0, 0, wait)
-        self._api.SetServiceStatus(self._handle, status)
+        _api.SetServiceStatus(self._handle, status)

@@ -8,13 +8,16 @@ from tests.windows.wine import windows_path
 
 def test_stopping_the_service_leaves_its_task_for_the_next_start(own_win):
     cluster, wine = own_win.cluster, own_win.wine
+    spool = windows_path(own_win.spool)
     flags = ["--name", NAME, "--credentials", windows_path(cluster.home / "node.credentials.toml")]
     flags += ["--config", windows_path(cluster.write("windows.toml", ANYONE_RUNS))]
-    own_win.hopq("service", "install", "worker", "--", *flags)
+    own_win.hopq("service", "install", "worker")
+    own_win.hopq("service", "install", "worker", "--", *flags)  # takes the first one's place
     try:
         wine.run("sc", "start", "hopq-worker")
         started = own_win.submit(task("stubborn", "a"))
         own_win.until_ready("a")
+        assert b"win: writable" in own_win.hopq("doctor", "--timeout", 60, "--spool", spool).stdout
         wine.run("sc", "stop", "hopq-worker")
         until(lambda: not wine.processes("service run"))
         assert "stopped" in (own_win.home / "logs/worker.log").read_text()
@@ -25,4 +28,6 @@ def test_stopping_the_service_leaves_its_task_for_the_next_start(own_win):
         cluster.client.cancel(started, force=True)
         own_win.until_none_is_left()
     finally:
+        wine.power_off()  # a service that runs would not be deleted
+        wine.boot()
         wine.run("sc", "delete", "hopq-worker")
