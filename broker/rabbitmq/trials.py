@@ -48,10 +48,16 @@ class Trials:
         return self._try(lambda channel: channel.queue_unbind(queue, exchange, key))
 
     def may_publish(self, exchange: str, key: str) -> bool:
-        """Raises Alarm."""
+        """Raises Alarm. RabbitMQ 4.2 judges the exchange, but not the key."""
+        return self._publish(amqp.Message(b"{}", expiration="never"), exchange, key)
 
+    def may_use_key(self, exchange: str, key: str) -> bool:
+        """This message is sound, so that its key is judged. `key` must lead to no queue."""
+        return self._publish(amqp.Message(b"{}"), exchange, key)
+
+    def _publish(self, message: Any, exchange: str, key: str) -> bool:
         def publish(channel: Any) -> None:
-            channel.basic_publish(amqp.Message(b"{}", expiration="never"), exchange, key)
+            channel.basic_publish(message, exchange, key)
             channel.basic_qos(0, 1, False)  # a publish has no answer of its own
 
         return self._try(publish)

@@ -7,7 +7,7 @@ from broker.protocol.base import Model
 Level = Literal["ok", "skipped", "warning", "problem"]
 
 
-class Finding(Model):
+class Finding(Model, defer_build=False):  # or several threads would race to build it
     check: str
     subject: str  # a file, an account, a host or a node
     level: Level

@@ -3,8 +3,9 @@
 import re
 
 from broker.endpoint import Endpoint, open_link
+from broker.rabbitmq.trials import Alarm, trials
 from broker.transport import AccessDenied, BrokerAway
-from hopq.doctor import certificates
+from hopq.doctor import certificates, permissions
 from hopq.doctor.files import RENEW, Login
 from hopq.doctor.findings import Finding, Verdict
 
@@ -42,9 +43,6 @@ def check_version(verdict: Verdict, version: str) -> Finding:
 
 def _check_rabbitmq(login: Login, host: Endpoint, timeout: float, found: list[Finding]) -> None:
     """What it has added to `found` stands if it raises."""
-    from broker.rabbitmq.trials import Alarm, trials
-    from hopq.doctor import permissions
-
     name = name_of(host)
     tls, alarms = Verdict("tls", name), Verdict("alarms", name)
     if not host.tls:

@@ -81,7 +81,9 @@ def _node(login: Login, trials: Trials) -> tuple[Rights, Rights]:
     barred = _only_the_schedulers(trials) | {"submit work": _send(trials, addresses.SCHEDULER)}
     if login.endpoint.node:
         other = f"not-{name}"
-        barred["report for other nodes"] = _send(trials, addresses.node(other))
+        barred["report for other nodes"] = partial(
+            trials.may_use_key, topology.REPORTS, f"{addresses.node(other)}.nowhere"
+        )
         barred["get other nodes' launches"] = partial(
             trials.may_bind, lock, topology.COMMANDS, addresses.worker(other)
         )

@@ -103,13 +103,21 @@ def test_too_few_permissions_and_too_many(site):
     wide = {"configure": ".*", "write": "^(?!hopq.requests$)", "read": ".*"}
     private = PrivateRabbit(site.home / "broker", Path())
     kept = json.loads((site.home / "broker/definitions.json").read_text())
-    private.load({"permissions": [{"user": alice.user, "vhost": alice.path, **wide}]})
+    far = {"user": credentials.read(site.work / "far.toml").user, "vhost": alice.path}
+    private.load(
+        {
+            "permissions": [{"user": alice.user, "vhost": alice.path, **wide}],
+            "topic_permissions": [far | {"exchange": "hopq.reports", "write": ".*", "read": "^$"}],
+        }
+    )
     try:
         problems = said(look(site, "alice.toml"), "permissions", "problem")
+        nodes = said(look(site, "far.toml"), "permissions", "problem")
     finally:
         private.load(kept)
     assert "too few: it may not send requests /" in problems
     assert "too many: it may launch on nodes, read the scheduler's queues, delete" in problems
+    assert "too many: it may report for other nodes /" in nodes
     assert "others' replies" not in problems  # her topic permissions still hold
     refused = look(site, altered(site, password="wrong"))
     assert "--replace" in said(refused, "permissions", "problem")
