@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from actors.host.host import Identity, SchedulerHost
 from actors.journal import files, schema
+from actors.messages import Now
+from actors.settings import RebootPlan, SchedulerSettings
 from broker.protocol import addresses, codec
 from broker.protocol.node_messages import ToWorker
 from broker.protocol.release import RELEASE
-from tests.simulation.stage import Stage
-from tests.simulation.world import World
+from broker.transport import Delivery
 
 OLD = Path(__file__).with_name("first_release")
 
@@ -51,29 +53,33 @@ class Upgraded:
     """Today's scheduler on that journal, with the old worker and client played from the samples."""
 
     def __init__(self, journal):
-        self.world = world = World(0)
-        world.kill_scheduler()
-        world.journal, world.now = journal, 1_050.0
-        world.machines["n1"] = self
-        self.received = []
-        world.start_scheduler()
+        self.received, self.replies, self._now = [], [], Now(1_050.0, 1_050.0)
+        identity = Identity("run", 1, ["user"])
+        settings = SchedulerSettings()
+        self._host = SchedulerHost(journal, self, settings, RebootPlan(), identity, None, self._now)
 
-    def receive(self, body):
-        self.received.append(json.loads(body))
+    def publish(self, address, body, **_how):
+        kind = addresses.split(address)[0]
+        if kind in ("client", "worker", "workers"):
+            (self.replies if kind == "client" else self.received).append(json.loads(body))
+
+    def ack(self, delivery):
+        pass
+
+    def dead_letter(self, delivery, reason):
+        pytest.fail(reason)
 
     def send(self, to, body):
-        self.world.send(to, json.dumps(body).encode(), 60)
-        self.world.run(0.1)
+        self._host.process([Delivery(to, json.dumps(body).encode(), "user")], self._now)
 
     def ask(self, request):
         self.send(addresses.SCHEDULER, request)
-        replies = (json.loads(body) for _, body in reversed(self.world.published))
-        return next(reply for reply in replies if reply.get("id") == request["id"])
+        assert self.replies[-1]["id"] == request["id"]
+        return self.replies[-1]
 
     def states(self, job):
-        request = {"v": 1, "type": "list_tasks", "reply_to": "me", "of": str(job)}
-        reply = self.ask(request | {"id": f"s{len(self.world.published)}"})
-        return [(task["state"], task["attempt"]) for task in reply["tasks"]]
+        request = {"v": 1, "type": "list_tasks", "id": "s", "reply_to": "me", "of": str(job)}
+        return [(task["state"], task["attempt"]) for task in self.ask(request)["tasks"]]
 
 
 @pytest.fixture
@@ -86,9 +92,7 @@ def folder(tmp_path):
 @pytest.fixture
 def upgraded(folder):
     with files.open_journal(folder) as journal:
-        cluster = Upgraded(journal)
-        yield cluster
-        assert not cluster.world.dead_letters
+        yield Upgraded(journal)
 
 
 def test_its_journal_is_copied_and_then_migrated(folder):
@@ -125,15 +129,13 @@ def test_its_worker_keeps_its_tasks_reports_their_ends_and_gets_more(upgraded):
     assert {each["job"] for each in upgraded.received if each["type"] == "launch"} >= {5, 6}
 
 
-def test_workers_are_sent_every_key_that_they_were_and_read_the_old_messages():
-    stage = Stage(nodes=1)
-    job = stage.submit(1000, array="1-2")
-    stage.world.run(1)
-    for each in samples("changes")[2:7]:
-        request = each["request"] | {"ids": [each["request"]["ids"][0].replace("6", str(job))]}
-        stage.world.send(addresses.SCHEDULER, json.dumps(request).encode())
-        stage.world.run(0.1)
-    sent = {(message := json.loads(body))["type"]: message for _, body in stage.world.published}
+def test_workers_are_sent_every_key_that_they_were_and_read_the_old_messages(upgraded):
+    heartbeat = samples("from_worker")[0]
+    upgraded.send(heartbeat["to"], heartbeat["body"] | {"wants_answer": True})
+    for request in (each["request"] for each in samples("changes")):
+        needs_running_tasks = request["type"] in ("signal", "update")
+        upgraded.ask(request | {"ids": ["4"]} if needs_running_tasks else request)
+    sent = {message["type"]: message for message in upgraded.received}
     for old in samples("to_worker"):
         assert codec.decode(json.dumps(old).encode(), ToWorker).type == old["type"]
         found = list(differences(old, sent[old["type"]], values=False))
