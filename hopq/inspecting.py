@@ -50,6 +50,8 @@ class Inspecting(Querying):
             words = to_wire(command) if isinstance(command, str) else list(map(to_wire, command))
         except (ValueError, TypeError) as error:
             raise InvalidInput(f"the command cannot be run: {error}", "command") from None
+        if not (words if isinstance(words, str) else "".join(words[:1])).strip():
+            raise InvalidInput("the command is empty", "command")
         info = self.task(task)
         if info.state not in (State.RUNNING, State.STOPPING):
             raise Refused(f"{info.id} is {info.state}, and exec needs a running task")

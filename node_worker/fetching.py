@@ -54,19 +54,19 @@ class Fetching:
             return []
         if launch.results.tasks is not None:
             self.files[name] = _File(_KEEP_SENT)
-            return [WriteResults(name, launch.owner, launch.results.tasks, first=True, last=True)]
+            return [WriteResults(name, launch.owner, launch.results.tasks, first=True)]
         request = FetchResults(
             cluster=cluster, job=launch.job, step=launch.step.name, version=launch.results.version
         )
         self.files[name] = _File(_KEEP_FETCHED, None, launch.owner, request, now, now)
-        return [WriteResults(name, launch.owner, (), first=True, last=False), request]
+        return [WriteResults(name, launch.owner, (), first=True), request]
 
     def take_page(self, name: str, page: ResultsPage, now: float) -> list[Effect]:
         """Nothing, unless it is the very page that is awaited."""
         file = self.files.get(name)
         if file is None or file.request is None or file.request.after != page.after:
             return []
-        write = WriteResults(name, file.owner, page.tasks, first=False, last=page.next is None)
+        write = WriteResults(name, file.owner, page.tasks, first=False)
         file.asked = file.answered = now
         if page.next is None:
             file.request = None

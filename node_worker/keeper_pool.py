@@ -135,6 +135,8 @@ class KeeperPool:
     def hang_up(self) -> None:
         for link in [*self._idle, *(link for link, _ in self._busy.values())]:
             link.hang_up()
+        if not self._busy:  # no task needs it, and no worker may come to clear it away
+            self._spool.public.remove()
 
     def _plan_for(self, launch: Launch, key: object) -> Line:
         if self._last_plan[0] != key:

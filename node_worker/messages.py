@@ -149,7 +149,6 @@ class WriteResults:
     owner: str
     tasks: Sequence[Upstream]
     first: bool
-    last: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,7 @@ def test_it_runs_where_the_task_does_and_passes_on_its_streams_and_status(runnin
     assert (where, typed, done.stderr) == (f"{tmp_path} fast {task}", "typed", "trouble\n")
     assert running.lines("task")[0] in pids.split()
     assert "no such program" in running.hopq("exec", task, "--", "nonesuch", status=127).stderr
+    assert running.hopq("exec", task, "--", "", status=2).stderr == "hopq: the command is empty\n"
     running.write("go", "")
     assert running.ended_task(task).state == "finished"
     assert running.output(task) == b"out\n"

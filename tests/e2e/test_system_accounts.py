@@ -87,7 +87,9 @@ def module_site(module_cluster):
     folder.chmod(0o755)
     site = Site(module_cluster, folder)
     yield site
+    public = (module_cluster.home / "nodes/site/public").readlink()
     module_cluster.stop_worker(site.worker)
+    assert not public.exists()
     module_cluster.work = module_cluster.home
     shutil.rmtree(folder)
 
