@@ -1,0 +1,1 @@
+"""`hopq chaos`: a throwaway cluster, seeded faults, and a verdict on each promise."""

@@ -1,0 +1,160 @@
+"""What a drill has witnessed. Times are seconds since boot, which every process reads alike."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hopq.chaos.plan import Kind
+
+
+def now() -> float:
+    with open("/proc/uptime") as file:
+        return float(file.read().split()[0])
+
+
+@dataclass
+class Attempt:
+    """What an attempt's own processes wrote down."""
+
+    task: str
+    number: int
+    node: str
+    keeper: str = ""
+    starts: list[float] = field(default_factory=list)
+    signs: list[float] = field(default_factory=list)  # every moment at which any of them ran
+    ended: float | None = None
+    exit_code: int | None = None
+
+    @property
+    def job(self) -> int:
+        return job_of(self.task)
+
+    def __str__(self) -> str:
+        return f"attempt {self.number} of {self.task} on {self.node}"
+
+
+@dataclass
+class Fault:
+    kind: Kind
+    target: str
+    began: float  # just before it was injected
+    struck: float = math.inf  # just after
+    healed: float = math.inf  # just before it was undone
+    restored: float = math.inf  # just after
+    recovered: float = math.inf  # when a new task had run
+    detail: str = ""  # for a keeper, its name
+
+    def touches(self, start: float, end: float) -> bool:
+        return self.began <= end and start <= self.recovered
+
+
+@dataclass
+class Submitted:
+    """A job whose id the client was given, and what its tasks are written to do."""
+
+    id: int
+    name: str
+    at: float
+    failing: tuple[str, ...] = ()  # tasks that exit with an error at every attempt
+    limited: tuple[str, ...] = ()  # tasks that outstay their time limit
+    blocked: tuple[str, ...] = ()  # tasks that depend on one that fails
+    upstream: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    held: bool = False
+    once: bool = False
+    throttled: bool = False
+    impossible: bool = False  # until it is updated
+
+
+@dataclass
+class Order:
+    """A request for a change. It is sent again until it is answered."""
+
+    verb: str
+    target: str
+    sent: float
+    answered: float = math.inf
+    changed: bool = False
+    tries: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Told:
+    """What the client heard of a task, or of a node, between two moments."""
+
+    subject: str
+    asked: float
+    answered: float
+    state: str
+    attempt: int | None = None
+    reason: str | None = None
+    cause: str | None = None
+    exit_code: int | None = None
+    hold: str | None = None
+    drained: bool = False
+    placed: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    verb: str
+    began: float
+    ended: float
+    crash: str | None = None  # an exception that the client does not promise
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    at: float
+    memory: int
+    descriptors: int
+
+
+@dataclass
+class Evidence:
+    began: float = 0.0
+    ended: float = 0.0
+    attempts: list[Attempt] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    jobs: list[Submitted] = field(default_factory=list)
+    orders: list[Order] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    tasks_told: list[Told] = field(default_factory=list)
+    nodes_told: list[Told] = field(default_factory=list)
+    # Asked for again once all was over. A job that is missing was not known any more.
+    last_jobs: dict[int, tuple[str, str]] = field(default_factory=dict)  # name and state
+    last_tasks: dict[str, Told] = field(default_factory=dict)
+    last_nodes: list[Told] = field(default_factory=list)
+    answered_at_last: bool = True
+    # From the process table: when an attempt last had a process, and those that still have one.
+    sighted: dict[tuple[str, int], float] = field(default_factory=dict)
+    left: list[tuple[str, int]] = field(default_factory=list)
+    stalls: list[tuple[float, float]] = field(default_factory=list)  # of the machine itself
+    lives: dict[tuple[str, float], list[Sample]] = field(default_factory=dict)  # daemon, birth
+    warnings: list[str] = field(default_factory=list)
+
+    def lag(self, start: float, end: float) -> float:
+        """The longest that the machine kept a waking process waiting, about then."""
+        return max((b - a for a, b in self.stalls if a <= end + 5 and start - 5 <= b), default=0)
+
+
+def job_of(task: str) -> int:
+    return int(task.partition("_")[0])
+
+
+def read_ledger(path: Path) -> list[Attempt]:
+    """Its lines are those that task.sh writes."""
+    found: dict[tuple[str, str, str], Attempt] = {}
+    for line in path.read_text().split("\n")[:-1]:
+        if len(words := line.split()) < 5:
+            continue  # its writer was killed in the middle
+        stamp, task, number, node, what, *rest = words
+        attempt = found.setdefault((task, number, node), Attempt(task, int(number), node))
+        attempt.signs.append(float(stamp))
+        if what == "start":
+            attempt.starts.append(float(stamp))
+            attempt.keeper = rest[0].removesuffix(".door")
+        elif what == "end":
+            attempt.ended, attempt.exit_code = float(stamp), int(rest[0])
+    for attempt in found.values():
+        attempt.signs.sort()
+    return list(found.values())

@@ -1,0 +1,299 @@
+"""Holds the evidence against each promise, within the limits that the promise states."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from hopq.chaos.case import ENDED, STOPS, Case
+from hopq.chaos.evidence import Told, job_of
+from hopq.chaos.plan import LEASE, SILENCING, Kind
+
+LONGEST_CALL = 30.0  # a call may wait out its timeout twice, and then has to hang up
+FREEZE_MARGIN = 1.0  # what the scheduler itself allows, beyond the lease
+
+
+@dataclass
+class Finding:
+    """`checked` counts only the cases in which the promise could have been broken."""
+
+    checked: Counter[str] = field(default_factory=Counter)
+    broken: list[tuple[float, str]] = field(default_factory=list)
+
+    def check(
+        self, what: str, holds: object, at: float, otherwise: str, counts: bool = True
+    ) -> None:
+        if counts or not holds:
+            self.checked[what] += 1
+        if not holds:
+            self.broken.append((at, otherwise))
+
+
+class Judge(Case):
+    def findings(self) -> dict[str, Finding]:
+        checks: dict[str, tuple[Callable[[Finding], None], ...]] = {
+            "P1": (self._jobs_survive, self._cancels_survive, self._holds_survive, self._drains),
+            "P2": (self._attempts_take_turns, self._results_are_current),
+            "P3": (self._nothing_is_left, self._silent_nodes_freeze),
+            "P4": (self._nothing_hangs,),
+            "P5": (self._work_outlasts_outages,),
+            "P6": (self._answers_are_true,),
+            "P7": (self._siblings_are_spared,),
+        }
+        found = {promise: Finding() for promise in checks}
+        for promise, each in checks.items():
+            for check in each:
+                check(found[promise])
+        return found
+
+    # P1
+
+    def _jobs_survive(self, found: Finding) -> None:
+        evidence, ids = self._evidence, Counter(job.id for job in self._evidence.jobs)
+        for job in evidence.jobs if evidence.answered_at_last else ():
+            name, _ = evidence.last_jobs.get(job.id, (None, None))
+            trouble = "was given out twice" if ids[job.id] > 1 else "was acknowledged, and is gone"
+            holds = ids[job.id] == 1 and name == job.name
+            tested = self._crashed(job.at, math.inf)
+            found.check("submits", holds, job.at, f"job {job.id} {trouble}", tested)
+
+    def _cancels_survive(self, found: Finding) -> None:
+        evidence = self._evidence
+        for order in evidence.orders:
+            if order.verb in ("cancel", "force") and order.changed:
+                if task := evidence.last_tasks.get(order.target):
+                    state = "canceled" if task.cause == "canceled" else task.state
+                elif order.target.isdigit() and int(order.target) in evidence.last_jobs:
+                    state = evidence.last_jobs[int(order.target)][1]
+                else:
+                    continue
+                text = f"the cancel of {order.target} was acknowledged, yet it is {state}"
+                tested = self._crashed(order.answered, math.inf)
+                found.check("cancels", state in ("canceled", "stopping"), order.sent, text, tested)
+
+    def _holds_survive(self, found: Finding) -> None:
+        for job in self._evidence.jobs:
+            placed = [
+                o.answered for o in self._orders[str(job.id)] if o.verb == "hold" and o.changed
+            ]
+            if not (placed or job.held):
+                continue
+            since = job.at if job.held else placed[0]
+            until = self._first(str(job.id), "release", since)
+            loose = [
+                task
+                for task in self._tasks[job.id]
+                if any(
+                    t.state == "queued" and not t.attempt for t in self._heard(task, since, until)
+                )
+                or (job.held and any(a.signs[0] < until for a in self._attempts[task]))
+            ]
+            text = f"job {job.id} was held, yet {', '.join(loose)} did not stay so"
+            found.check("holds", not loose, since, text, self._crashed(since, until))
+
+    def _drains(self, found: Finding) -> None:
+        for order in self._evidence.orders:
+            # A resume that went unanswered may still be on its way.
+            if order.verb != "drain" or any(
+                other.verb == "resume" and other.tries > 1 and 0 < order.sent - other.sent < 120
+                for other in self._orders[order.target]
+            ):
+                continue
+            until = self._first(order.target, "resume", order.answered)
+            if heard := list(self._heard(order.target, order.answered, until)):
+                text = f"the drain of {order.target} was acknowledged, and then forgotten"
+                tested = self._crashed(order.answered, heard[-1].asked)
+                found.check("drains", all(t.drained for t in heard), order.sent, text, tested)
+
+    # P2
+
+    def _attempts_take_turns(self, found: Finding) -> None:
+        for task, attempts in self._attempts.items():
+            for place, attempt in enumerate(attempts):
+                began = attempt.signs[0]
+                starts = sum(len(each.starts) for each in attempts if each.number == attempt.number)
+                found.check("starts", starts <= 1, began, f"{attempt} started {starts} times")
+                for old in attempts[:place]:
+                    overlap = old.signs[-1] - began
+                    text = f"{old} still ran {overlap:.2f}s after {attempt} had started"
+                    # A keeper that the machine did not run could not freeze its task in time.
+                    found.check("reruns", overlap <= self._evidence.lag(began, began), began, text)
+            if attempts[1:] and (job := self._jobs.get(job_of(task))) and job.once:
+                text = f"{task} ran again, in spite of --no-rerun"
+                found.check("reruns", False, attempts[1].signs[0], text)
+
+    def _results_are_current(self, found: Finding) -> None:
+        for task, told in self._evidence.last_tasks.items():
+            by_itself = told.state == "finished" or told.cause == "exit_code"
+            if not by_itself or self._was_ordered(task, "finish"):
+                continue
+            latest = self._attempts[task][-1] if self._attempts[task] else None
+            truth = (latest.number, latest.exit_code) if latest else None
+            text = (
+                f"{task} is {told.state} with exit code {told.exit_code} of attempt {told.attempt}"
+            )
+            text += (
+                f", but {latest} recorded {latest.exit_code}" if latest else ", but it never ran"
+            )
+            holds = truth == (told.attempt, told.exit_code)
+            holds = holds and (told.state == "finished") == (told.exit_code == 0)
+            found.check("results", holds, latest.signs[-1] if latest else told.asked, text)
+
+    # P3
+
+    def _nothing_is_left(self, found: Finding) -> None:
+        evidence = self._evidence
+        for attempt in evidence.attempts:
+            ends = [
+                told.answered
+                for told in self._told[attempt.task]
+                if told.state in ENDED and (told.attempt or 0) >= attempt.number
+            ]
+            if not ends:
+                continue
+            key, ended = (attempt.task, attempt.number), min(ends)
+            late = [at for at in (*attempt.signs, evidence.sighted.get(key, 0)) if at > ended]
+            late = [at for at in late if not self._out_of_reach(attempt, ended, at)]
+            late += [evidence.ended] if key in evidence.left else []
+            text = (
+                f"{attempt} had a process {max(late, default=0) - ended:.1f}s after its task ended"
+            )
+            found.check("ended attempts", not late, ended, text)
+
+    def _silent_nodes_freeze(self, found: Finding) -> None:
+        for fault in self._evidence.faults:
+            due = fault.struck + LEASE + FREEZE_MARGIN
+            due += self._evidence.lag(due, due)
+            if fault.kind not in SILENCING - {Kind.POWER_OFF} or due >= fault.healed:
+                continue
+            for attempt in self._evidence.attempts:
+                signs = attempt.signs
+                if (
+                    attempt.node == fault.target
+                    and signs[0] < fault.healed
+                    and signs[-1] > fault.began
+                ):
+                    late = [at for at in signs if due < at < fault.healed]
+                    text = f"{attempt} ran on after its lease, during {fault.kind}"
+                    tested = attempt.ended is None or attempt.ended > due
+                    found.check("freezes", not late, min(late, default=due), text, tested)
+
+    # P4
+
+    def _nothing_hangs(self, found: Finding) -> None:
+        evidence, end = self._evidence, self._evidence.ended
+        for call in evidence.calls:
+            took = call.ended - call.began
+            in_time = took <= LONGEST_CALL or took <= LONGEST_CALL + evidence.lag(
+                call.began, call.ended
+            )
+            text = f"`{call.verb}` " + (
+                f"raised {call.crash}" if call.crash else f"took {took:.0f}s"
+            )
+            found.check("calls", in_time and not call.crash, call.began, text)
+        for fault in evidence.faults:
+            text = f"no new task ran after {fault.kind} on {fault.target} was undone"
+            found.check("recoveries", fault.recovered < math.inf, fault.began, text)
+        if not evidence.answered_at_last:
+            found.check("calls", False, end, "the cluster did not answer once all was healed")
+        for job, (_, state) in evidence.last_jobs.items():
+            found.check("jobs", state in ENDED, end, f"job {job} is still {state}")
+        for node in evidence.last_nodes:
+            text = f"{node.subject} is left {node.state}, with {node.placed} allocated"
+            found.check("nodes", node.state == "up" and not node.placed, end, text)
+
+    # P5
+
+    def _work_outlasts_outages(self, found: Finding) -> None:
+        for attempt in self._evidence.attempts:
+            if self._may_be_lost(attempt):
+                continue
+            outages = [f for f in self._faults_during(attempt) if f.kind.central]
+            if outages:
+                text = f"{attempt} was lost to {outages[-1].kind}"
+                found.check("attempts in outages", self._was_kept(attempt), attempt.signs[-1], text)
+            elif not self._unlucky_siblings(attempt.task):  # or else it is for P7 to say
+                text = f"{attempt} was lost, though nothing had struck it"
+                found.check(
+                    "other attempts", self._was_kept(attempt), attempt.signs[-1], text, False
+                )
+
+    # P6
+
+    def _answers_are_true(self, found: Finding) -> None:
+        for told in self._evidence.tasks_told:
+            task = told.subject
+            if told.reason:
+                lie = self._against_reason(told)
+                text = f"{task} was said to wait for `{told.reason}`, but {lie}"
+                is_known = told.reason in ("held", "impossible", "throttle")
+                is_known = is_known or told.reason.startswith("dependency") or told.state == "held"
+                found.check("reasons", not lie, told.asked, text, is_known)
+            for attempt in self._attempts[task]:
+                if attempt.number != (told.attempt or 1) or told.state not in ("queued", "running"):
+                    continue
+                since = attempt.ended if told.attempt else attempt.signs[0]
+                if told.state == "running" or not told.attempt:
+                    stale = since is not None and self._is_calm(attempt.node, since, told.asked)
+                    text = f"{task} was said to be {told.state} long after that had ceased to be so"
+                    found.check("states", not stale, told.asked, text)
+
+    def _against_reason(self, told: Told) -> str | None:
+        task = told.subject
+        if (job := self._jobs.get(job_of(task))) is None or self._was_ordered(task, *STOPS):
+            return None
+        orders, before = self._orders[str(job.id)], job.upstream.get(task, ())
+        done = {order.verb for order in orders if order.answered < told.asked}
+        begun = {order.verb for order in orders if order.sent <= told.answered}
+        known = [t for up in before for t in self._told[up] if t.answered < told.asked]
+        ended = {each.subject for each in known if each.state in ENDED}
+        if (told.reason == "held") != (told.state == "held") and not before:
+            return f"it was {told.state}"
+        if told.hold in ("user", "admin") and not (job.held or "hold" in begun):
+            return "nobody had held it"
+        if (
+            told.hold in ("user", "admin")
+            and "release" in done
+            and all(o.tries == 1 for o in orders)
+        ):
+            return "it had been released"
+        if job.impossible and "update" not in begun:
+            return None if told.reason == "impossible" else "no node could ever run it"
+        match told.reason:
+            case "impossible" if not job.impossible or "update" in done:
+                return "every node suited it"
+            case "throttle" if not job.throttled:
+                return "its array has no throttle"
+            case "dependency" if ended == set(before):
+                return "all that it depends on had ended"
+            case "dependency_failed" if not any(
+                attempt.exit_code and attempt.signs[-1] <= told.answered
+                for up in before
+                for attempt in self._attempts[up]
+            ):
+                return "nothing that it depends on had failed"
+        return None
+
+    # P7
+
+    def _siblings_are_spared(self, found: Finding) -> None:
+        for task, told in self._evidence.last_tasks.items():
+            job, unlucky = self._jobs[job_of(task)], self._unlucky_siblings(task)
+            if not unlucky or task in job.blocked or self._was_ordered(task, *STOPS):
+                continue
+            if self._evidence.last_jobs[job.id][1] not in ENDED:
+                continue  # that is for P4 to say
+            cut_short = [
+                attempt
+                for attempt in self._attempts[task]
+                if not (self._was_kept(attempt) or self._may_be_lost(attempt))
+                and not any(fault.kind.central for fault in self._faults_during(attempt))
+            ]
+            is_right = (
+                told.cause == "exit_code" if task in job.failing else told.state == "finished"
+            )
+            is_right = is_right or (job.once and told.cause == "node_lost")
+            fate = "was cut short" if is_right else f"ended up {told.state}"
+            at = max((a.signs[-1] for a in self._attempts[task]), default=job.at)
+            text = f"{task} {fate}, though only its sibling {unlucky[0]} should have suffered"
+            found.check("siblings", is_right and not cut_short, at, text)

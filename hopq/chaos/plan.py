@@ -1,0 +1,129 @@
+"""The kinds of fault, and the schedule of them that a seed fixes."""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from broker.protocol.base import Model, quote
+from hopq.errors import InvalidInput
+
+LEASE = 6.0
+MOST_FAULTS = 100_000
+LONG_DRILL = 300.0  # from here on, some daemons are left alive long enough to show a leak
+
+
+class Kind(StrEnum):
+    KILL_WORKER = "kill_worker"
+    STOP_WORKER = "stop_worker"
+    KILL_KEEPER = "kill_keeper"
+    STOP_KEEPER = "stop_keeper"
+    KILL_SCHEDULER = "kill_scheduler"
+    STOP_SCHEDULER = "stop_scheduler"
+    KILL_BROKER = "kill_broker"
+    STOP_BROKER = "stop_broker"
+    ALARM_BROKER = "alarm_broker"
+    WIPE_BROKER = "wipe_broker"
+    FULL_SPOOL = "full_spool"
+    FAILING_PROLOG = "failing_prolog"
+    POWER_OFF = "power_off"
+    PARTITION = "partition"
+
+    @property
+    def central(self) -> str | None:
+        """The part that it strikes, unless that is a node."""
+        part = self.rpartition("_")[2]
+        return part if part in ("scheduler", "broker") else None
+
+
+SILENCING = frozenset({Kind.KILL_WORKER, Kind.STOP_WORKER, Kind.POWER_OFF, Kind.PARTITION})
+ON_KEEPERS = frozenset({Kind.KILL_KEEPER, Kind.STOP_KEEPER})
+_ENDING_A_WORKER = frozenset({Kind.KILL_WORKER, Kind.POWER_OFF})
+
+
+class Request(Model):
+    """What the user asked for."""
+
+    seed: int
+    duration: float
+    nodes: int
+    kinds: tuple[Kind, ...] = ()  # none: all that can be used
+    count: int | None = None
+    keep: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [f"n{number}" for number in range(1, self.nodes + 1)]
+
+
+@dataclass(frozen=True)
+class Planned:
+    at: float
+    kind: Kind
+    target: str
+    length: float
+    variant: int  # chooses among the ways to inject it, and among victims
+
+
+def parse_faults(words: Sequence[str]) -> tuple[tuple[Kind, ...], int | None]:
+    """Kinds by name, or by a word of their names, as in `broker` or `kill`; and a number."""
+    kinds: set[Kind] = set()
+    count = None
+    for word in re.split(r"[,\s]+", ",".join(words).lower().replace("-", "_").strip(", ")):
+        if re.fullmatch("[0-9]{1,9}|none", word):
+            if count is not None:
+                raise InvalidInput("give one number at most", "faults")
+            count = 0 if word == "none" else int(word)
+        elif found := {kind for kind in Kind if word in ("all", kind, *kind.split("_"))}:
+            kinds |= found
+        elif words:
+            raise InvalidInput(
+                f"{quote(word)} is neither a number nor a kind.\nThe kinds: {', '.join(Kind)}",
+                "faults",
+            )
+    if count and count > MOST_FAULTS:
+        raise InvalidInput(f"a drill takes {MOST_FAULTS:,} faults at most", "faults")
+    return tuple(kind for kind in Kind if kind in kinds), count
+
+
+def schedule(request: Request, kinds: Sequence[Kind]) -> list[Planned]:
+    rng, duration = random.Random(f"faults {request.seed}"), request.duration
+    is_long = duration >= LONG_DRILL
+    usual = max(round(duration / 10), 60) if is_long else max(round(duration / 5), 2)
+    count = usual if request.count is None else request.count
+    deck, plan = _deck(rng, kinds), []
+    free_at = dict.fromkeys(request.names, 0.0)
+    for number in range(count if kinds else 0):
+        # Work gets going first, and the last fault begins before the time is up.
+        share = (number + rng.random()) / count
+        at = min(2.0, duration / 5) + share * max(duration - 8, duration / 2)
+        kind, nodes = next(deck), request.names
+        if is_long and 0.15 < share < 0.9:
+            # The scheduler and n1's worker live through this stretch, if other faults can serve.
+            if kind == Kind.KILL_SCHEDULER and Kind.STOP_SCHEDULER in kinds:
+                kind = Kind.STOP_SCHEDULER
+            elif kind in _ENDING_A_WORKER:
+                nodes = nodes[1:] or nodes
+        # Two in three outlast the lease, for that is when tasks freeze and move.
+        length = rng.uniform(0.5, 3) if rng.random() < 1 / 3 else LEASE + rng.uniform(3, 7)
+        length = 0 if kind in ON_KEEPERS else length
+        idle = [node for node in nodes if free_at[node] <= at]
+        target = kind.central or rng.choice(idle or [min(nodes, key=free_at.__getitem__)])
+        free_at[target] = max(at, free_at.get(target, 0)) + length + 3
+        plan.append(Planned(at, kind, target, length, rng.randrange(1000)))
+    return plan
+
+
+def _deck(rng: random.Random, kinds: Sequence[Kind]) -> Iterator[Kind]:
+    """Each kind once before any comes again. Then fewer outages, during which nothing moves."""
+    cards = list(kinds)
+    while True:
+        yield from rng.sample(cards, len(cards))
+        cards = [kind for kind in kinds for _ in range(_weight(kind))]
+
+
+def _weight(kind: Kind) -> int:
+    if kind in (Kind.KILL_BROKER, Kind.WIPE_BROKER):
+        return 1  # RabbitMQ is slow to start
+    return 2 if kind.central else 4

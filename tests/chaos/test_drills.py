@@ -1,0 +1,134 @@
+"""Real drills, through the real command."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import hopq
+from node_worker.keeper.linux.cgroup import Cgroup
+from tests.support import processes
+from tests.support.privileges import require_root
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.timeout(600)
+
+NOBODY = 65534
+
+
+class Drills:
+    def __init__(self, folder, spared):
+        self.folder = folder
+        self.temporary = folder / "tmp"
+        self.temporary.mkdir()
+        self.temporary.chmod(0o1777)
+        self.spared = spared
+        # Neither may be used: the first does not exist, and must not come to.
+        self.env = os.environ | {"HOPQ_HOME": str(self.temporary / "home")}
+        self.env |= {"HOPQ_CREDENTIALS": str(folder / "missing"), "TMPDIR": str(self.temporary)}
+
+    def start(self, flags, prefix=()):
+        argv = [*prefix, sys.executable, "-P", "-m", "hopq", "chaos", *flags.split()]
+        return subprocess.Popen(
+            argv, env=self.env, cwd=self.folder, stdout=subprocess.PIPE, text=True
+        )
+
+    def run(self, flags, status=0, prefix=()):
+        with self.start(flags, prefix) as drill:
+            said = drill.communicate()[0]
+        assert drill.returncode == status, said
+        assert not self.leftovers()
+        return said
+
+    def leftovers(self):
+        return [*self.temporary.iterdir(), *processes.alive_beneath(self.spared)]
+
+
+@pytest.fixture
+def drills():
+    spared = processes.alive_beneath()  # the RabbitMQ that other tests share
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users
+        Path(folder).chmod(0o755)
+        try:
+            yield Drills(Path(folder), spared)
+        finally:
+            processes.fail_if_any_is_left(spared)
+
+
+def test_a_drill_with_hosts_in_namespaces_finds_the_promises_kept(drills):
+    require_root()
+    kinds = ["kill_scheduler", "full_spool", "power_off", "partition", "kill_keeper"]
+    flags = f"--seed 3 --duration 12 --faults 5,{','.join(kinds)} --json --html page.html"
+    report = json.loads(drills.run(flags))
+    assert (report["violations"], report["unavailable"], report["faults"]) == ([], {}, 5)
+    assert sorted(each["kind"] for each in report["timeline"]) == sorted(kinds)
+    verdicts = {each["promise"]: each["verdict"] for each in report["promises"]}
+    assert [verdicts[each] for each in ("P1", "P2", "P3", "P4", "P6", "P7")] == ["kept"] * 6
+    assert [each["daemon"] for each in report["daemons"]] == [
+        "scheduler",
+        "n1",
+        "n2",
+        "n3",
+        "broker",
+    ]
+    assert "No violation under 5 faults" in (drills.folder / "page.html").read_text()
+
+
+def test_an_ordinary_user_without_namespaces_is_told_which_faults_were_left_out(drills):
+    refusing = drills.folder / "unshare"
+    refusing.write_text("#!/bin/sh\necho 'unshare: Operation not permitted' >&2; exit 1\n")
+    refusing.chmod(0o755)
+    drills.env["PATH"] = f"{drills.folder}:{drills.env['PATH']}"
+    prefix = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    flags = "--seed 4 --duration 2 --nodes 2 --faults 1,stop_keeper,full_spool,partition"
+    said = drills.run(flags, prefix=prefix if os.geteuid() == 0 else ())
+    assert "Could not use full_spool, partition: it needs root" in said
+    assert "No violation under 1 fault" in said
+
+
+def test_a_hopq_whose_keepers_do_not_freeze_fails_its_drill(drills):
+    copy = drills.folder / "broken"
+    for package in ("hopq", "actors", "node_worker", "monitoring", "broker"):
+        shutil.copytree(Path(hopq.__file__).parents[1] / package, copy / package)
+    with open(copy / "node_worker/keeper/linux/tree.py", "a") as file:
+        file.write("\nTree.freeze = lambda self: None\n")
+    drills.env["PYTHONPATH"] = str(copy)
+    flags = "--seed 12 --duration 1 --nodes 1 --faults 1,stop_worker --json"
+    violations = json.loads(drills.run(flags, status=1))["violations"]
+    assert any(v["promise"] == "P3" and "after its lease" in v["message"] for v in violations)
+
+
+@pytest.mark.parametrize(
+    ("victim", "number"),
+    [
+        ("command", signal.SIGINT),
+        ("command", signal.SIGTERM),
+        ("command", signal.SIGKILL),
+        ("hopq.chaos.warden", signal.SIGKILL),
+        ("hopq.chaos.drill", signal.SIGKILL),
+    ],
+)
+def test_nothing_is_left_however_a_drill_ends(drills, victim, number):
+    with drills.start("--nodes 1") as drill:
+        until(lambda: list(drills.temporary.glob("*/home/broker/process.json")))
+        (folder,) = drills.temporary.iterdir()
+        target = command = psutil.Process(drill.pid)
+        for each in command.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                target = each if each.cmdline()[3:4] == [victim] else target
+        assert (target is command) == (victim == "command")
+        target.send_signal(number)
+        assert drill.wait(120) != 0
+    if (victim, number) == ("command", signal.SIGKILL):
+        until(lambda: not drills.leftovers())
+    assert not drills.leftovers()
+    cgroups = [Cgroup.of(folder.name.removeprefix("hopq-"), v1) for v1 in ("", "memory")]
+    assert not [each.folder for each in cgroups if each and os.path.exists(each.folder)]
