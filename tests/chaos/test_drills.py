@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
@@ -29,7 +28,6 @@ class Drills:
         self.folder = folder
         self.temporary = folder / "tmp"
         self.temporary.mkdir()
-        self.temporary.chmod(0o1777)
         self.spared = spared
         # Neither may be used: the first does not exist, and must not come to.
         self.env = os.environ | {"HOPQ_HOME": str(self.temporary / "home")}
@@ -53,14 +51,10 @@ class Drills:
 
 
 @pytest.fixture
-def drills():
+def drills(tmp_path):
     spared = processes.alive_beneath()  # the RabbitMQ that other tests share
-    with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users
-        Path(folder).chmod(0o755)
-        try:
-            yield Drills(Path(folder), spared)
-        finally:
-            processes.fail_if_any_is_left(spared)
+    yield Drills(tmp_path, spared)
+    processes.fail_if_any_is_left(spared)
 
 
 def test_a_drill_with_hosts_in_namespaces_finds_the_promises_kept(drills):
@@ -87,7 +81,8 @@ def test_an_ordinary_user_without_namespaces_is_told_which_faults_were_left_out(
     refusing.write_text("#!/bin/sh\necho 'unshare: Operation not permitted' >&2; exit 1\n")
     refusing.chmod(0o755)
     drills.env["PATH"] = f"{drills.folder}:{drills.env['PATH']}"
-    prefix = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    # It has none of root's capabilities, yet can read the tests' Python wherever that lies.
+    prefix = [shutil.which("unshare"), f"--map-user={NOBODY}", f"--map-group={NOBODY}"]
     flags = "--seed 4 --duration 2 --nodes 2 --faults 1,stop_keeper,full_spool,partition"
     said = drills.run(flags, prefix=prefix if os.geteuid() == 0 else ())
     assert "Could not use full_spool, partition: it needs root" in said
@@ -117,7 +112,8 @@ def test_a_hopq_whose_keepers_do_not_freeze_fails_its_drill(drills):
     ],
 )
 def test_nothing_is_left_however_a_drill_ends(drills, victim, number):
-    with drills.start("--nodes 1") as drill:
+    # A shell makes what it runs in the background ignore Ctrl-C.
+    with drills.start("--nodes 1", prefix=["env", "--default-signal=INT"]) as drill:
         until(lambda: list(drills.temporary.glob("*/home/broker/process.json")))
         (folder,) = drills.temporary.iterdir()
         target = command = psutil.Process(drill.pid)
