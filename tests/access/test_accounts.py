@@ -125,8 +125,11 @@ def test_bad_input_makes_no_account_and_overwrites_nothing(site):
 def test_a_client_and_a_worker_of_the_first_release_use_the_homes_own_files(site, tmp_path):
     old = site.env | old_hopq(tmp_path)
     command = [sys.executable, "-P", "-m", "hopq"]
-    with subprocess.Popen([*command, "worker", "--name", "old"], env=old, cwd=site.work) as worker:
+    flags = ["--name", "old", "--config", site.write("old.toml", "")]  # it lacks the new settings
+    with subprocess.Popen([*command, "worker", *flags], env=old, cwd=site.work) as worker:
         try:
+            until(lambda: worker.poll() or "old" in [node.name for node in site.client.nodes()])
+            assert worker.returncode is None
             run = [*command, "run", "--on-node", "old", "--", "echo", "hello"]
             assert subprocess.check_output(run, env=old, timeout=PATIENCE * 2) == b"hello\n"
         finally:
