@@ -35,7 +35,7 @@ def wrap(patch, owner, name):
     return lambda bug: patch.setattr(owner, name, lambda *args, **how: bug(real, *args, **how))
 
 
-@caught_by("P1", 0)
+@caught_by("P1", 5)
 def publishes_before_the_commit(patch):
     @wrap(patch, SchedulerHost, "_decide")
     def _(real, self, *args):
@@ -55,7 +55,7 @@ def does_not_store_the_last_id(patch):
         return plan
 
 
-@caught_by("P1", 0)
+@caught_by("P1", 6)
 def does_not_store_a_drain(patch):
     @wrap(patch, draining, "administer")
     def _(real, node, asked, *rest):
@@ -64,7 +64,7 @@ def does_not_store_a_drain(patch):
         return outcome
 
 
-@caught_by("P2", 0)
+@caught_by("P2", 127)
 def reports_name_no_attempt(patch):
     def reported(node, facts):
         return next((each for each in node.live() if each.attempt.task == facts.task), None)
@@ -72,7 +72,7 @@ def reports_name_no_attempt(patch):
     patch.setattr(NodeActor, "_reported", staticmethod(reported))
 
 
-@caught_by("P2", 0)
+@caught_by("P2", 14)
 def thaws_on_a_late_answer(patch):
     @wrap(patch, Lease, "grant")
     def _(real, self, heartbeat, length, now):
@@ -80,7 +80,7 @@ def thaws_on_a_late_answer(patch):
         return real(self, heartbeat, length, now)
 
 
-@caught_by("P2", 0)
+@caught_by("P2", 2)
 def takes_a_launch_twice(patch):
     @wrap(patch, WorkerActor, "_launch")
     def _(real, self, message, now):
@@ -90,12 +90,12 @@ def takes_a_launch_twice(patch):
         self._seq = max(seen, self._seq)
 
 
-@caught_by("P2", 0)
+@caught_by("P2", 31)
 def declares_down_before_the_lease_ends(patch):
     patch.setattr(reconcile, "down_after", lambda lease: lease / 2)
 
 
-@caught_by("P2", 0)
+@caught_by("P2", 5714)
 def forgets_the_longer_lease(patch):
     @wrap(patch, reconcile, "judge_silence")
     def _(real, node, silence, settings, now):
@@ -103,17 +103,17 @@ def forgets_the_longer_lease(patch):
         real(node, silence, settings, now)
 
 
-@caught_by("P2", 0)
+@caught_by("P2", 112)
 def takes_a_clone_for_a_reboot(patch):
     wrap(patch, identity, "for_next_session")(lambda real, stored, boot, _: real(stored, boot, ""))
 
 
-@caught_by("P3", 0)
+@caught_by("P3", 14)
 def never_freezes(patch):
     patch.setattr(Custody, "_freeze_time", lambda self: float("inf"))
 
 
-@caught_by("P3", 0)
+@caught_by("P3", 20)
 def reports_before_the_kill_has_worked(patch):
     @wrap(patch, Custody, "_keep_killing")
     def _(real, self, alive, clock, now):
@@ -121,12 +121,12 @@ def reports_before_the_kill_has_worked(patch):
         return real(self, False, clock, now)
 
 
-@caught_by("P4", 0)
+@caught_by("P4", 64)
 def waits_for_a_dead_node(patch):
     patch.setattr(reconcile, "down_after", lambda lease: float("inf"))
 
 
-@caught_by("P4", 0)
+@caught_by("P4", 1)
 def never_repeats_a_report(patch):
     patch.setattr(Holdings, "repeat_news", lambda *_: [])
 
@@ -139,7 +139,7 @@ def does_not_answer_a_repeat(patch):
         return real(self, replace(letter, message=unsigned))
 
 
-@caught_by("P5", 0)
+@caught_by("P5", 75)
 def counts_an_outage_as_silence(patch):
     @wrap(patch, Watch, "probe_returned")
     def _(real, self, sent, now, nodes):
@@ -155,7 +155,7 @@ def kills_instead_of_freezing(patch):
         return real(self, now)
 
 
-@caught_by("P6", 0)
+@caught_by("P6", 67)
 def stores_the_reason(patch):
     stored = {}
 
@@ -164,12 +164,12 @@ def stores_the_reason(patch):
         return stored.setdefault(step, real(self, job, step))
 
 
-@caught_by("P6", 0)
+@caught_by("P6", 93)
 def hides_that_a_node_is_away(patch):
     patch.setattr(Reasons, "_unreachable", lambda *_: None)
 
 
-@caught_by("P7", 0)
+@caught_by("P7", 6)
 def a_failure_cancels_the_siblings(patch):
     @wrap(patch, Job, "_heed_failures")
     def _(real, self, step, now):
@@ -177,7 +177,7 @@ def a_failure_cancels_the_siblings(patch):
             self.stop(_by_itself("a task has failed", now, whole_job=True))
 
 
-@caught_by("P7", 0)
+@caught_by("P7", 351)
 def a_failed_launch_holds_the_siblings(patch):
     @wrap(patch, outcomes, "ended")
     def _(real, step, node, attempt, result, settings, now):
@@ -186,19 +186,19 @@ def a_failed_launch_holds_the_siblings(patch):
             outcomes.hold_the_rest(step, result.cause, node, "-", when(now.wall))
 
 
-@caught_by("resources", 0)
+@caught_by("resources", 12)
 def starts_its_whole_backlog(patch):
     patch.setattr("node_worker.stock.Stock.fits", lambda *_: True)
 
 
-@caught_by("dependencies", 0)
+@caught_by("dependencies", 9)
 def takes_after_for_after_any(patch):
     @wrap(patch, Gate, "add")
     def _(real, self, join, *rest):
         return real(self, Join.ANY if join == "after" else join, *rest)
 
 
-@caught_by("dependencies", 0)
+@caught_by("dependencies", 13)
 def frees_a_whole_array_for_one_task(patch):
     @wrap(patch, Step, "unblock")
     def _(real, self, finished):
@@ -206,13 +206,13 @@ def frees_a_whole_array_for_one_task(patch):
         real(self, [range(2**31)] * blocked)
 
 
-@caught_by("the right end", 0)
+@caught_by("P6", 9)
 def never_revives(patch):
     @wrap(patch, Flow, "_verdict")
     def _(real, self, step):
         return step.verdict if step.verdict is Verdict.FAILED else real(self, step)
 
 
-@caught_by("the right end", 0)
+@caught_by("the right end", 16)
 def tolerates_nothing(patch):
     patch.setattr(Step, "tolerance", 0)

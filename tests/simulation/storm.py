@@ -44,8 +44,13 @@ class Storm(Witness):
         self.random, users, faults = (random.Random(f"{seed} {part}") for part in range(3))
         pick, uniform = self.random.choice, self.random.uniform
         settings = {
-            "liveness": {"heartbeat": 1, "suspect_after": 3, "lease": 4, "max_lost_after": 1}
-            | {"max_losses": pick([1, 3])},
+            "liveness": {
+                "heartbeat": 1,
+                "suspect_after": 3,
+                "lease": 8 if seed % 9 == 8 else 4,
+                "max_lost_after": 1,
+                "max_losses": pick([1, 3]),
+            },
             "stop": {"grace": 1, "kill_timeout": 2},
             "launch": {"auto_release": pick([0, 2])},
         }

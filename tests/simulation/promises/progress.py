@@ -20,6 +20,7 @@ class NothingHangs(Check):
     def __init__(self, storm):
         super().__init__(storm)
         self._replies = []
+        self._away = set()
         self._steps, self._second = 0, self.world.now
         self._placed = {name: set() for name in self.world.machines}
         self._heard = dict.fromkeys(self.world.machines, self.world.now)
@@ -31,15 +32,18 @@ class NothingHangs(Check):
 
     def acknowledged(self, delivery):
         kind, name = addresses.split(delivery.address)
-        now = self.world.now
         if kind == "heartbeat":
-            if now - self._heard[name] >= self.world.settings.liveness.suspect_after - 0.5:
-                self._afresh = now  # one that returns may earn the others a new window
-            self._heard[name] = now
+            self._heard[name] = self.world.now
         elif kind == "scheduler":
             request = json.loads(delivery.body)["id"]
             answered = request in self._replies
             self.require(answered, f"the scheduler took {request}, and gave no reply")
+
+    def committed(self, writes):
+        away = {name for name, node in self.ledger.nodes.items() if node.state != "up"}
+        if self._away - away:  # one that returns may earn the others a new window
+            self._afresh = self.world.now
+        self._away = away
 
     def changed(self, task, old, new):
         if old.node:
@@ -72,7 +76,8 @@ class OutagesLoseNothing(Check):
     name = "P5"
 
     def changed(self, task, old, new):
-        if new.cause is Cause.NODE_LOST and old.node and not new.node:
+        is_over = new.attempt > old.attempt or (new.attempt == old.attempt and not new.node)
+        if old.node and is_over and (new.cause, new.failed_on) == (Cause.NODE_LOST, old.node):
             self._require_harmed(old.node, task)
 
     def forgotten(self, keeper):
