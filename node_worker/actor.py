@@ -213,11 +213,10 @@ class WorkerActor:
             return
         cancel, is_cleanup = self._canceled.get(launch.job), launch.step.name == CLEANUP_STEP
         runs_last = is_cleanup or bool(launch.step.always)
-        refused = (
-            (cancel is not None and _reaches(cancel, launch.generation, runs_last))
-            or (bool(self._faults) and not is_cleanup)
-            or self._refusal is not None
-        )
+        refused = cancel is not None and _reaches(cancel, launch.generation, runs_last)
+        if (self._faults and not is_cleanup) or self._refusal:
+            refused = True
+            self._ask()  # or it would be sent again and again, until the next heartbeat
         results = fetching.name_for(launch)
         for item in launch.attempts:
             if item.seq > self._seq:
