@@ -26,8 +26,8 @@ def of_step(job: Job, step: Step) -> Waiting | None:
             f"{_id(job, step)} has reached max_failures, which is {step.spec.max_failures}",
             f"`hopq requeue {job_id}` runs the failed tasks again, and the rest",
         )
-    if waiting := of_parents(job):
-        return waiting
+    if job.flow.waits_for_parents(step):
+        return of_parents(job)
     if step.gate.verdict is not Verdict.PASSED:
         upstream = (
             (Join.ANY if step.spec.always else join, _id(job, above), above.verdict, job_id)

@@ -214,6 +214,8 @@ class Queries:
     def _exec(self, query: rq.Exec, caller: Caller, client: Address) -> Publish:
         """Also for an attempt that has ended, whose worker has the last of the output."""
         record = self._on_a_live_node(query, caller)
+        if (node := self._system.node(record.node)) and not node.record.offer.level:
+            raise Refuse("refused", f"the worker on {record.node} is too old for exec; upgrade it")
         order = RunExec(
             client=client,
             request=query.id,

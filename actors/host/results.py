@@ -20,7 +20,9 @@ _STEP_COST = 4  # of beginning on a step, in entries
 def shared_steps(steps: Mapping[str, StepSpec], step: StepSpec) -> list[StepSpec]:
     """The steps of its own job whose every task is upstream of each of its tasks."""
     named = [steps[name] for join, name in step.joins() if join is not Join.EACH]
-    return named or [each for each in steps.values() if step.always and not each.always]
+    if named or not step.always:
+        return named
+    return [each for each in steps.values() if not each.always]
 
 
 def weight(entries: tuple[Upstream, ...]) -> int:

@@ -35,8 +35,10 @@ def vet(request: Request, caller: Caller, journal: Journal, settings: SchedulerS
 def find_job(journal: Journal, job: JobId, preface: str = "") -> JobRecord:
     if record := journal.job(job):
         return record
-    if 0 < job <= journal.cluster().last_job:
+    if 0 < job <= (cluster := journal.cluster()).last_job:
         gone = f"job {job} ended long ago, and its history has been purged"
+        if cluster.seq_floor:
+            gone = f"job {job} is newer than the backup that was restored, or has been purged"
         raise Refuse("not_found", preface + gone)
     raise Refuse("not_found", f"{preface}there is no job {job}")
 
@@ -53,12 +55,12 @@ def _check_indices(spec: JobSpec, parent: JobId, theirs: JobSpec) -> None:
     array = theirs.steps[0].array
     if array is None or len(theirs.steps) > 1:
         raise Refuse("invalid", f"after_each needs a job that is one array, and {parent} is not")
-    for step in filter(heads_the_job, spec.steps):
-        if step.array is None:
+    for own in dict.fromkeys(step.array for step in spec.steps if heads_the_job(step)):
+        if own is None:
             indices = str(array.indices)[:80]
             reason = f"to follow job {parent} index by index it needs an array, such as {indices}"
             raise Refuse("invalid", reason)
-        if (missing := graph.first_missing(step.indices, array.indices)) is not None:
+        if (missing := graph.first_missing(own.indices, array.indices)) is not None:
             raise Refuse("invalid", f"it has the index {missing}, which job {parent} does not have")
 
 
@@ -67,10 +69,13 @@ def _check_results(spec: JobSpec, inherited: int, settings: SchedulerSettings) -
     if max(inherited, sum(sizes.values())) <= limits.RESULTS:
         return
     steps = {step.name: step for step in spec.steps}
+    before_last = sum(sizes[step.name] for step in spec.steps if not step.always)
     for step in spec.steps:
         wanted = settings.defaults.results if step.results is None else step.results
-        own = sum(sizes[each.name] for each in shared_steps(steps, step))
-        upstream = inherited if heads_the_job(step) else own
+        if step.joins():
+            upstream = sum(sizes[each.name] for each in shared_steps(steps, step))
+        else:
+            upstream = before_last if step.always else inherited
         if wanted is not False and upstream > limits.RESULTS:
             raise Refuse(
                 "invalid",

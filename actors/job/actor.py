@@ -225,6 +225,10 @@ class JobActor:
             return []
         job.settle()
         effects: list[Effect] = [job.record, *notices.due(job, now)]
+        if job.respecified:
+            job.spec = job.spec.model_copy(update={"steps": tuple(job.specs.values())})
+            job.respecified = False
+            effects.append(SaveSpec(self._id, job.spec))
         for step in self._unsaved:
             effects.append(SaveStep(self._id, step.spec.name, step.record))
             if changes := step.table.take_changes():

@@ -12,13 +12,15 @@ from actors.records import JobRecord, Verdict
 from broker.protocol import graph
 from broker.protocol.graph import Join
 from broker.protocol.ids import JobId
-from broker.protocol.specs import JobSpec
+from broker.protocol.specs import JobSpec, StepSpec
 from broker.protocol.states import State, StopKind
 
 
-def heads_the_job(step: graph.Vertex) -> bool:
+def heads_the_job(step: StepSpec) -> bool:
     """It waits for no step, so the tasks upstream of it are those of the job's parents."""
-    return not step.always and not step.joins()
+    return not (
+        step.always or step.after or step.after_any or step.after_failure or step.after_each
+    )
 
 
 class Flow:
@@ -62,6 +64,11 @@ class Flow:
                 if heads_the_job(step.spec):
                     step.unblock(finished)
 
+    def waits_for_parents(self, step: Step) -> bool:
+        """A job that is stopped after it has begun tidies up, even if a parent runs again."""
+        tidies_up = step.spec.always and self._job.stop and self._job.started is not None
+        return self.parents.verdict is not Verdict.PASSED and not tidies_up
+
     def refresh(self, loading: bool = False) -> list[Step]:
         """Looks at the steps that have changed and at all that they affect, and returns those."""
         seen: list[Step] = []
@@ -79,7 +86,7 @@ class Flow:
 
     def _look_at(self, step: Step, loading: bool) -> None:
         stop, last = self._job.stop, step.spec.always
-        allowed = self.parents.verdict is Verdict.PASSED
+        allowed = not self.waits_for_parents(step)
         is_open = (
             allowed
             and step.gate.verdict is Verdict.PASSED

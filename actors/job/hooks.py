@@ -1,5 +1,6 @@
 """A job's `node_setup` and `node_cleanup`. Each run is launched and reported like a task."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from actors.job.chronicle import Chronicle, Fact
@@ -12,9 +13,12 @@ from broker.protocol.states import Cause
 
 
 class Hooks:
-    def __init__(self, job: JobRecord, spec: JobSpec, chronicle: Chronicle) -> None:
+    def __init__(
+        self, job: JobRecord, spec: JobSpec, steps: Mapping[str, StepSpec], chronicle: Chronicle
+    ) -> None:
         self._job = job
         self._spec = spec
+        self._steps = steps  # as updates have left them
         self._chronicle = chronicle
         # While a node is set up, the tasks that were granted there do not ask for another.
         self._reserved: dict[str, tuple[str, int]] = {}
@@ -51,7 +55,8 @@ class Hooks:
 
     def begin_cleanups(self) -> list[tuple[str, StepSpec, Attempt]]:
         nodes, self._job.to_clean = self._job.to_clean, []
-        return [(node, *self._begin(CLEANUP_STEP, node, self._spec.steps[0])) for node in nodes]
+        first = next(iter(self._steps.values()))
+        return [(node, *self._begin(CLEANUP_STEP, node, first)) for node in nodes]
 
     def skip_cleanups(self, why: str) -> None:
         for _, _, attempt in self.begin_cleanups():

@@ -1,6 +1,6 @@
 """Carries out a user's request on one job: the table of cancel, finish, hold and requeue."""
 
-from actors.effects import SaveSpec, Tell
+from actors.effects import Tell
 from actors.job.chronicle import Fact
 from actors.job.controls import Selection, overruling
 from actors.job.selecting import select
@@ -235,8 +235,7 @@ class Handling:
                 Fact("task.updated", by=self._by, message=", ".join(what)), _UNFINISHED
             )
         job.halt(self._selections)  # what waits in a backlog would start with the old options
-        job.spec = job.spec.model_copy(update={"steps": tuple(job.specs.values())})
-        job.out.append(SaveSpec(self._record.id, job.spec))
+        job.respecified = True
         return self._outcome(count, "has finished")
 
     def _outcome(

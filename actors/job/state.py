@@ -36,6 +36,7 @@ class Job:
         self.record = record
         self.spec = spec
         self.specs = {step.name: step for step in spec.steps}
+        self.respecified = False  # `specs` has changes that `spec` gets when the batch is stored
         self.chronicle = Chronicle(record.id)
         self._totals = Totals()
         record.counts = self._totals.counts
@@ -52,7 +53,7 @@ class Job:
         self.flow = Flow(record, spec, self.steps, self._stale)
         self.followers = stored.followers if stored else {}
         self.followed_by_index = any(self.followers.values())
-        self.hooks = Hooks(record, spec, self.chronicle)
+        self.hooks = Hooks(record, spec, self.specs, self.chronicle)
         self.out: list[Effect] = []
 
     def count(self, *states: State) -> int:
@@ -268,7 +269,10 @@ class Job:
 
     def mark_started(self, now: Now) -> None:
         job = self.record
-        job.started = job.started or now.wall
+        if job.started is None:
+            job.started = now.wall
+            if job.stop:  # its `always` steps have something to tidy after all
+                self.touch_all()
         if job.state in (State.QUEUED, State.HELD):
             self._become(Change.STARTED, Fact(""))
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 from graphlib import CycleError, TopologicalSorter
 from typing import Protocol
 
+from broker.protocol import limits
 from broker.protocol.base import quote
 from broker.protocol.ids import HOOK_STEPS
 from broker.protocol.indices import Array, IndexSet
@@ -94,15 +95,19 @@ def first_missing(wanted: IndexSet, offered: IndexSet) -> int | None:
     if wanted == offered:
         return None
     for piece in wanted.pieces:
-        if offered.position(piece[-1] + 1) - offered.position(piece[0]) <= piece[-1] - piece[0]:
-            missing = next((index for index in piece if index not in offered), None)
-            if missing is not None:
-                return missing
+        rest = piece
+        while rest:
+            there = next(offered.indices(range(offered.position(rest[0]), len(offered))), None)
+            if not there or there[0] != rest[0]:
+                return rest[0]
+            in_step = rest.step % there.step == 0
+            rest = rest[(there[-1] - rest[0]) // rest.step + 1 if in_step else 1 :]
     return None
 
 
 def _check_indices(ordered: list[Vertex], places: dict[str, int]) -> None:
     arrays: dict[str, Array | None] = {}
+    pieces = 0
     for step in ordered:
         own = step.array
         for name in step.after_each or ():
@@ -110,6 +115,11 @@ def _check_indices(ordered: list[Vertex], places: dict[str, int]) -> None:
             own = own or theirs
             if theirs is None or own is None:
                 reason = f"follows '{name}' index by index, but that is no array; use after"
+            elif (pieces := pieces + len(theirs.indices.pieces)) > limits.EACH_PIECES:
+                reason = (
+                    f"follows '{name}', and the arrays that steps follow may have at most "
+                    f"{limits.EACH_PIECES:,} pieces in all; use ranges, or each_line"
+                )
             elif (missing := first_missing(own.indices, theirs.indices)) is not None:
                 reason = f"has the index {missing}, which '{name}' does not have"
             else:

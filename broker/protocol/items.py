@@ -3,6 +3,7 @@
 import base64
 import binascii
 import zlib
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import GetPydanticSchema
@@ -43,6 +44,24 @@ def unpack(value: Any) -> tuple[str, ...]:
             f"and the limit is {limits.ITEM_CHARS:,}"
         )
     return items
+
+
+def check_total(lists: Iterable[Any]) -> None:
+    """Before any is unpacked, since a small message can hold gigabytes of compressed lists."""
+    count = size = 0
+    for value in lists:
+        if isinstance(value, str):
+            text = _inflate(value)
+            count, size = count + text.count("\n") + 1, size + len(text)
+        elif isinstance(value, list | tuple):
+            count += len(value)
+            size += sum(len(item) for item in value if isinstance(item, str))
+        if count > limits.JOB_ITEMS or size > limits.JOB_ITEMS_BYTES:
+            raise ValueError(
+                f"a job's lists may have at most {limits.JOB_ITEMS:,} items and "
+                f"{format_size(limits.JOB_ITEMS_BYTES)} in all; "
+                "a step with after_each shares the list of the one that it follows"
+            )
 
 
 def _inflate(packed: str) -> str:

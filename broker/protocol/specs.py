@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from broker.protocol import graph, limits
 from broker.protocol.base import Model, as_text, quote
 from broker.protocol.graph import Join
 from broker.protocol.ids import JobId, NodeName, Selector, StepName, TaskId, task_id
 from broker.protocol.indices import Array, IndexSet
-from broker.protocol.items import Items
+from broker.protocol.items import Items, check_total
 from broker.protocol.text import OsText
 from broker.protocol.units import Duration, SignalName, Size, parse_duration, parse_signal
 
@@ -251,6 +251,16 @@ class JobSpec(JobOptions):
     after_any: Parents | None = None
     after_failure: Parents | None = None
     after_each: Annotated[Parents, Field(max_length=limits.EACH_JOINS)] | None = None
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _bound_the_lists(cls, steps: Any) -> Any:
+        if isinstance(steps, list | tuple) and len(steps) > 1:
+            check_total(
+                step.get("items") if isinstance(step, dict) else getattr(step, "items", None)
+                for step in steps
+            )
+        return steps
 
     @model_validator(mode="after")
     def _check_graph(self) -> Self:
