@@ -61,7 +61,7 @@ class Withdraw:
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Match demand to capacity, if either has changed."""
+    """Match demand to capacity, if either has changed. To a job: that is about to happen."""
 
 
 @dataclass(frozen=True, slots=True)

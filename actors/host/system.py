@@ -102,6 +102,9 @@ class ActorSystem:
         for address in [each for each, until in self._benched.items() if until < now.steady]:
             del self._benched[address]
             self.deliver(address, Announce(), now)
+        for address in list(self._touched):
+            if (actor := self._jobs.get(address)) and actor.owes_demands:
+                self.deliver(address, Place(), now)
         due = self.scheduler.needs_pass and not self.scheduler.record.lull
         return self.deliver(addresses.SCHEDULER, Place(), now) if due else []
 

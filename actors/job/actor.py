@@ -26,6 +26,7 @@ from actors.messages import (
     Now,
     NowhereLeft,
     ParentNews,
+    Place,
     Reclaim,
     Reclaimed,
     Restored,
@@ -55,6 +56,8 @@ class JobActor:
         self._due: dict[Step, float] = {}
         self._unsaved: dict[Step, None] = {}
         self._dirty = False
+        # A node's set-up changes every step's demand, so that is announced once for many nodes.
+        self.owes_demands = False
 
     @property
     def idle(self) -> bool:
@@ -67,7 +70,9 @@ class JobActor:
         if job is None:
             return self._handle_without_job(message)
         if isinstance(message, Flush):
-            return self._flush(job, now)
+            return [*self._renew_demands(job), *self._flush(job, now)]
+        if isinstance(message, Place):
+            return self._renew_demands(job)
         if isinstance(message, Announce):
             self._announced.clear()
             job.out.append(Tell(addresses.SCHEDULER, Withdraw(job=self._id)))
@@ -117,8 +122,7 @@ class JobActor:
         job.advance(now)
         changed = job.take_changed()
         self._unsaved |= changed
-        if job.hooks.version != setups:
-            changed |= dict.fromkeys(sorted(job.flow.active, key=lambda step: step.order))
+        self.owes_demands |= job.hooks.version != setups
         self._announce(job, changed)
         self._tell_followers(job, job.record.verdict is not verdict)
 
@@ -203,6 +207,13 @@ class JobActor:
                 if has_verdict or by_index:
                     told = ParentNews(self._id, job.record.verdict, finished if by_index else [])
                     job.out.append(Tell(addresses.job(follower), told))
+
+    def _renew_demands(self, job: Job) -> list[Effect]:
+        if self.owes_demands:
+            self.owes_demands = False
+            self._announce(job, sorted(job.flow.active, key=lambda step: step.order))
+        out, job.out = job.out, []
+        return out
 
     def _announce(self, job: Job, steps: Iterable[Step]) -> None:
         for step in steps:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from actors.effects import SaveSpec
+from actors.job.step import Step
 from broker.protocol import requests as rq
 from tests.simulation.stage import Stage, step
 
@@ -87,3 +88,12 @@ def test_a_job_that_a_restore_may_have_lost_is_not_said_to_have_ended():
     cluster.seq_floor = 1
     stage.world.journal.commit([cluster])
     assert "backup" in stage.world.ask(rq.GetJob, job=7).reason
+
+
+def test_setting_up_many_nodes_does_not_go_through_every_step_for_each(monkeypatch):
+    stage, looks, demand = Stage(nodes=12, cpus=1), [], Step.demand
+    monkeypatch.setattr(Step, "demand", lambda self: looks.append(self) or demand(self))
+    job = stage.submit_job(*(step(f"s{n}", 100) for n in range(100)), node_setup=["1", "0"])
+    stage.world.run(3)
+    assert len(looks) < 8 * 100
+    assert stage.job(job).counts["running"] == 12
