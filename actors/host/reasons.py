@@ -65,6 +65,10 @@ class Reasons:
             return blocked
         if status.awaits:
             return dependencies.of_task(self._system, job, step, index)
+        if job.record.state.ended:  # what it waited for was changed afterwards
+            detail = f"job {job.record.id} ended before it could run"
+            advice = f"`hopq requeue {job.record.id}` runs it"
+            return Waiting(reason=Reason.DEPENDENCY_FAILED, detail=detail, advice=advice)
         if not step.may_start:
             return None
         if status.not_before is not None:
