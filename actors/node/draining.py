@@ -64,6 +64,7 @@ def dismissal(record: NodeRecord) -> Refusal:
 
 def for_fault(node: Node, note: str, now: Now) -> None:
     """Stays until someone resumes the node. It never replaces what an administrator wrote."""
+    node.last_fault = note
     if node.record.drain is None or node.record.drain.kind is DrainKind.HEALTH:
         _drain(node, DrainRecord(DrainKind.FAULT, SYSTEM, now.wall, note[: limits.NOTE_CHARS]), now)
 
@@ -84,7 +85,8 @@ def take_blame(node: Node, blame: Blame, now: Now) -> None:
 
 
 def take_health(node: Node, beat: Heartbeat, now: Now) -> None:
-    if beat.unkillable:  # its report is ignored, or never asked for, if the attempt was given up
+    # Its report is ignored, or never asked for, if the attempt had been given up.
+    if beat.unkillable and beat.unkillable != node.last_fault:
         for_fault(node, beat.unkillable, now)
     record, drain = node.record, node.record.drain
     if drain and beat.reboot_error and beat.reboot_error[0] == drain.reboot_id:

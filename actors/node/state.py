@@ -24,6 +24,7 @@ class Node:
         self._capacity: Capacity | None = None
         self.changed: dict[int, Placement | None] = {}
         self.dirty = False
+        self.last_fault: str | None = None  # so that hearing of it again undoes no `node resume`
         self.clock_offsets: deque[float] = deque(maxlen=5)  # by its latest heartbeats
         self.out: list[Effect] = []
         self._news: dict[JobId, News] = {}

@@ -94,7 +94,7 @@ class Keeper:
         return self.process is not None and not self.process.dead
 
     def pids(self):
-        return [1] * self.alive()
+        return [self.facts["seq"]] * self.alive()
 
     def signal(self, name, wake=False):
         self._note_signal()

@@ -4,7 +4,7 @@ from actors.settings import StopSettings
 from broker.protocol import requests as rq
 from node_worker.keeper.custody import LaunchError
 from tests.simulation.keeper import Keeper
-from tests.simulation.stage import Stage
+from tests.simulation.stage import Stage, step
 from tests.simulation.world import SETTINGS
 
 QUICK_TO_GIVE_UP = SETTINGS.model_copy(update={"stop": StopSettings(kill_timeout=2)})
@@ -163,3 +163,42 @@ def test_a_task_that_is_canceled_while_its_job_is_being_requeued_stays_canceled(
     stage.world.run(10)
     found = [(task.state, task.cause) for task in stage.tasks(job)]
     assert found == [("failed", "canceled"), ("running", None)]
+
+
+def test_a_node_that_is_resumed_at_once_does_not_bounce_its_launches():
+    stage = Stage(nodes=1, cpus=1)
+    (node,), world = stage.nodes, stage.world
+    node.cannot_launch = True
+    stage.submit(1)
+    job = stage.submit(1)
+    world.run(0.05)
+    assert stage.node("n1").drained
+    node.cannot_launch = False
+    world.ask(rq.Resume, node="n1")
+    assert stage.until_ended(job).state == "finished"
+    assert len(stage.sent("launch")) < 10
+
+
+def test_a_task_of_an_ended_job_has_a_reason_after_what_it_waited_for_is_canceled():
+    stage = Stage(nodes=1)
+    job = stage.submit_job(
+        step("a"), step("b", after_failure=["a"]), step("c", after_failure=["b"])
+    )
+    assert stage.until_ended(job).state == "finished"
+    stage.do(rq.Cancel, "1_b")
+    assert "hopq requeue 1" in stage.task("1_c").waiting.advice
+    stage.do(rq.Requeue, job)
+    stage.until_ended(job)
+    assert stage.task("1_c").state == "finished"
+
+
+def test_one_unkillable_process_drains_its_node_once():
+    stage = Stage(nodes=1, settings=QUICK_TO_GIVE_UP)
+    job = stage.submit(1000, "unkillable")
+    stage.world.run(1)
+    stage.do(rq.Cancel, job, force=True)
+    stage.hold_back(stage.nodes[0], "answer")  # so that its heartbeats go on telling of it
+    stage.world.run(2.5)
+    assert stage.world.ask(rq.Resume, node="n1").outcomes[0].changed
+    stage.world.run(2)
+    assert not stage.node("n1").drained

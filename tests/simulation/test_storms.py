@@ -11,7 +11,7 @@ import pytest
 from tests.simulation.storm import Storm
 
 # Each of these has shown a bug in hopq. test_regressions.py stages them too, since seeds drift.
-ONCE_FAILED = [66]
+ONCE_FAILED = [66, 558, 639]
 
 
 @pytest.mark.parametrize("seed", sorted({*range(300), *ONCE_FAILED}))
