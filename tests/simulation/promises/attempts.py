@@ -1,5 +1,6 @@
 """P2 and P3: one attempt of a task at a time, and none once the task has ended."""
 
+from actors.records import EventRecord
 from broker.protocol import requests as rq
 from broker.protocol.states import Cause, NodeState, State
 from tests.simulation.promises.check import Check, is_unattended
@@ -61,6 +62,9 @@ class NothingIsLeft(Check):
             self._require_gone(process, status)
 
     def committed(self, writes):
+        for write in writes:
+            if isinstance(write, EventRecord) and write.kind == "node.resumed":
+                self._drained_at[write.node] = self.world.now  # perhaps only within this commit
         for name, node in self.ledger.nodes.items():
             if node.drained:
                 self._drained_at[name] = self.world.now
