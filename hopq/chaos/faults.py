@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 
+from broker.protocol.states import State
 from hopq.chaos.cluster import PATIENCE, Cluster
 from hopq.chaos.evidence import Evidence, Fault, now
 from hopq.chaos.hosts import run
@@ -16,6 +17,7 @@ from hopq.chaos.plan import Kind, Planned
 from hopq.chaos.table import Process
 from hopq.errors import HopqError, Refused
 from hopq.local.rabbitmq import PrivateRabbit
+from hopq.workflow import Step
 from node_worker.keeper.linux import procfs
 
 assert sys.platform != "win32"
@@ -145,20 +147,18 @@ class Saboteur:
         cluster, job = self._cluster, None
         name = f"probe-{fault.target}-{fault.began:.2f}"
         proof, patience = cluster.work / name, PATIENCE
+        # After an outage any node will do, and some may have faults of their own.
+        nodes = cluster.names if fault.kind.central else [fault.target]
+        steps = [Step(node, f": > {name}", on_node=node) for node in nodes]
         with cluster.client() as client:
             while not proof.exists() and patience > 0:
                 began = now()
                 with contextlib.suppress(HopqError):
                     if job is None:
                         job = client.submit(
-                            f": > {name}",
-                            name="probe",
-                            key=name,
-                            cwd=cluster.work,
-                            priority=100,
-                            on_node=None if fault.kind.central else fault.target,
+                            steps, name="probe", key=name, cwd=cluster.work, priority=100
                         ).id
-                    elif client.job(job, steps=False).state == "held":
+                    elif client.job(job, steps=False).counts.get(State.HELD):
                         client.release(job)  # it met another fault
                 for _ in range(20):
                     if not proof.exists():
