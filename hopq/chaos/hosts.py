@@ -37,6 +37,8 @@ class Host:
     def __init__(self, number: int) -> None:
         self._cable = f"host{number}"
         self._gateway, self._address = f"10.77.{number}.1", f"10.77.{number}.2"
+        # The same at every boot, or its spool would seem to have been cloned to another machine.
+        self._card = f"02:77:00:00:00:{number:02x}"
         self._init: procfs.Process | None = None
         self._machine: subprocess.Popen[bytes] | None = None
 
@@ -58,7 +60,8 @@ class Host:
         self._init = procfs.descendants([machine.pid])[0].process
         cable = self._cable
         self._ip(
-            f"link add name {cable} type veth peer name eth0 netns {self._init[0]}",
+            f"link add name {cable} type veth"
+            f" peer name eth0 address {self._card} netns {self._init[0]}",
             f"address add {self._gateway}/24 dev {cable}",
             f"link set {cable} up",
         )
