@@ -19,7 +19,7 @@ from broker.protocol.addresses import Address
 from broker.rabbitmq.connection import Connection
 from broker.rabbitmq.publisher import Outgoing, Publisher
 from broker.reconnect import stay_connected
-from broker.transport import MAX_BACKOFF, AccessDenied, BrokerAway, Delivery, Listener
+from broker.transport import MAX_BACKOFF, AccessDenied, BrokerAway, Delivery, Listener, MailboxTaken
 
 log = logging.getLogger("hopq.broker")
 
@@ -42,6 +42,8 @@ class RabbitTransport:
         self._has_events = asyncio.Event()
         self._early_events: deque[Outgoing] = deque(maxlen=_EARLY_EVENTS)
         self._connects = self._dead_letters = 0
+        self._held_at: Endpoint | None = None  # the host at which it last took its lock
+        self._found_locked = False
         self._turn = 0  # which of the broker's hosts to try first
 
     async def run(self, listener: Listener) -> None:
@@ -79,9 +81,10 @@ class RabbitTransport:
         host, consumer, failed = await self._reach_any_host()
         publisher, announcing = Publisher(host, failed), asyncio.ensure_future(self._announce(host))
         try:
+            dead_host = await self._lock(consumer, host)
             await self._declare(consumer)
             await publisher.open(f"hopq {self._mailbox.owner} publisher")
-            self._publisher = publisher
+            self._publisher, self._found_locked = publisher, False
             self._connects += 1
             connected()
             if self._endpoint.others:
@@ -90,6 +93,10 @@ class RabbitTransport:
             for queue in self._mailbox.queues:
                 deliver = partial(self._on_message, listener)
                 await consumer.call(consumer.channel.basic_consume, queue.name, deliver)
+            while dead_host and not failed.done():
+                await asyncio.wait([failed], timeout=MAX_BACKOFF)
+                if not failed.done() and await _answers(dead_host):
+                    raise BrokerAway("the host that had its lock is back, so it takes it again")
             raise await asyncio.shield(failed)
         except AMQPError as error:
             raise BrokerAway(repr(error)) from error
@@ -116,10 +123,26 @@ class RabbitTransport:
                 errors.append(BrokerAway(repr(error)) if isinstance(error, AMQPError) else error)
         raise most_telling(errors)
 
+    async def _lock(self, connection: Connection, host: Endpoint) -> Endpoint | None:
+        """Quorum queues accept several "exclusive" consumers, so the lock is a queue of its own.
+
+        RabbitMQ 4 keeps that queue for as long as the host that had it is dead. The daemon that
+        held it there then goes on without it, and this returns that host.
+        """
+        held_at = self._held_at
+        if self._found_locked and held_at and held_at != host and not await _answers(held_at):
+            return held_at
+        name = f"hopq.lock.{self._mailbox.owner}"
+        try:
+            await connection.call(connection.channel.queue_declare, name, exclusive=True)
+        except MailboxTaken:
+            self._found_locked = True
+            raise
+        self._held_at = host
+        return None
+
     async def _declare(self, connection: Connection) -> None:
         channel, call = connection.channel, connection.call
-        # Quorum queues accept several "exclusive" consumers, so the lock is a queue of its own.
-        await call(channel.queue_declare, f"hopq.lock.{self._mailbox.owner}", exclusive=True)
         queues = self._mailbox.queues
         if self._is_scheduler:  # whoever may declare what is shared may also delete it
             for exchange in topology.EXCHANGES:
@@ -186,3 +209,13 @@ class RabbitTransport:
             self.dead_letter(delivery, "only the scheduler may command a worker")
         else:
             listener.delivered(delivery)
+
+
+async def _answers(host: Endpoint) -> bool:
+    try:
+        async with asyncio.timeout(2):
+            _, writer = await asyncio.open_connection(host.host, host.port)
+    except OSError:
+        return False
+    writer.close()
+    return True

@@ -39,14 +39,12 @@ def replicas_online(member):
 @pytest.mark.timeout(480)
 def test_killing_any_one_node_loses_nothing_and_repeats_nothing(three):
     brokers, cluster = three
-    log, in_use = cluster.home / "logs" / "scheduler.log", set()
     for turn, member in enumerate(brokers.members):
         until(lambda member=member: replicas_online(member) == {3})
         # The last quarter waits, so that the job cannot be over before the kill.
         held_back = f"[ $HOPQ_INDEX -le 1500 ] || {wait_for_file(f'killed{turn}')}"
         job = cluster.submit(f"echo $HOPQ_INDEX >> ran{turn}; {held_back}", array=f"1-{TASKS}")
         cluster.until_lines(f"ran{turn}", 200)
-        in_use.update(re.findall(r"host \S+:(\d+)", log.read_text())[-1:])
         member.kill()
         cluster.write(f"killed{turn}", "")
         assert cluster.client.wait(job, timeout=180).counts["finished"] == TASKS
@@ -55,4 +53,8 @@ def test_killing_any_one_node_loses_nothing_and_repeats_nothing(three):
         assert cluster.hopq("run", "--", "echo", "still here").stdout == "still here\n"
         if member is not brokers.members[-1]:
             brokers.boot(member)
-    assert len(in_use) > 1, "the scheduler never had to move"
+    elsewhere = {"HOPQ_HOME": str(cluster.work / "second")}
+    own = ["--credentials", cluster.home / "scheduler.credentials.toml"]
+    assert "already connected" in cluster.hopq("scheduler", *own, env=elsewhere, status=1).stderr
+    log = (cluster.home / "logs" / "scheduler.log").read_text()
+    assert len(set(re.findall(r"host \S+:(\d+)", log))) > 1, "the scheduler never had to move"
