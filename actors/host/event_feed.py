@@ -1,5 +1,6 @@
 """Publishes the journal's events in order, each at least once, whoever crashes in between."""
 
+import math
 from functools import lru_cache, partial
 
 from actors.journal.interface import Journal, StoredEvent
@@ -11,9 +12,7 @@ from broker.transport import Outlet
 
 _WINDOW = 5_000  # events that may be unconfirmed
 _PER_TURN = 200
-_RESEND_AFTER = 2.0
-# One subscriber's queue can refuse a message, which must not hold up the others for ever.
-_MAX_TRIES = 5
+_RESEND_AFTER = 10.0  # longer than a transport takes over a queue that refuses a message
 
 
 def view(stored: StoredEvent, subject: str | None = None) -> Event:
@@ -39,7 +38,7 @@ class EventFeed:
         self._outlet = outlet
         self._cluster = cluster
         self._sent = journal.published()
-        self._unconfirmed: dict[int, tuple[StoredEvent, float, int]] = {}  # sent when, how often
+        self._unconfirmed: dict[int, tuple[StoredEvent, float]] = {}  # and when it was sent
         self._has_more = True
         self._broker_seen = 0.0
         self._job = lru_cache(maxsize=256)(self._name_and_owner)
@@ -61,23 +60,22 @@ class EventFeed:
         self._broker_seen = sent
 
     def interrupt(self) -> None:
-        """Tries that an outage has eaten do not count."""
-        self._unconfirmed = {seq: (each[0], 0, 0) for seq, each in self._unconfirmed.items()}
+        """The connection is new, so no confirm is on its way."""
+        self._unconfirmed = {seq: (each[0], -math.inf) for seq, each in self._unconfirmed.items()}
 
     def pump(self, now: float) -> None:
+        overdue = self._broker_seen - _RESEND_AFTER
         first = next(iter(self._unconfirmed.values()), None)
-        if first and first[1] + _RESEND_AFTER <= self._broker_seen:
-            for stored, sent, tries in list(self._unconfirmed.values()):
-                if tries >= _MAX_TRIES:
-                    del self._unconfirmed[stored.seq]
-                elif sent + _RESEND_AFTER <= self._broker_seen:
-                    self._send(stored, now, tries + 1)
+        if first and first[1] <= overdue:
+            for stored, sent in list(self._unconfirmed.values()):
+                if sent <= overdue:
+                    self._send(stored, now)
         if self.is_behind:
             fresh = self._journal.events(self._sent, _PER_TURN)
             self._has_more = len(fresh) == _PER_TURN
             for stored in fresh:
                 self._sent = stored.seq
-                self._send(stored, now, 1)
+                self._send(stored, now)
 
     def announcement(self, stored: StoredEvent) -> Announcement:
         event = stored.event
@@ -95,11 +93,12 @@ class EventFeed:
             tasks=tasks,
         )
 
-    def _send(self, stored: StoredEvent, now: float, tries: int) -> None:
-        self._unconfirmed[stored.seq] = stored, now, tries
+    def _send(self, stored: StoredEvent, now: float) -> None:
+        body = codec.encode(self.announcement(stored))  # first, so that a bug in it sticks nowhere
+        self._unconfirmed[stored.seq] = stored, now
         self._outlet.publish(
             addresses.event(stored.event.kind),
-            codec.encode(self.announcement(stored)),
+            body,
             confirmed=partial(self._confirm, stored.seq),
         )
 

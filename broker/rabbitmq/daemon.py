@@ -24,7 +24,7 @@ from broker.transport import MAX_BACKOFF, AccessDenied, BrokerAway, Delivery, Li
 log = logging.getLogger("hopq.broker")
 
 _PREFETCH = 256
-_EARLY_EVENTS = 2_000  # kept while their connection opens
+_EARLY_EVENTS = 5_000  # kept while their connection opens
 _DEAD_LETTER_BYTES = 2**16
 # RabbitMQ 4 drops a message after 20 redeliveries by default, and 3.10 reads -1 as "after one".
 _DELIVERY_LIMIT = 1_000_000

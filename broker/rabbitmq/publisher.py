@@ -45,7 +45,8 @@ class _Lane:
 
 
 class Publisher:
-    """With `broadcast`, a message is confirmed even if nobody listens, and is sent only once."""
+    """With `broadcast`, a message counts as confirmed even if nobody listens, or if a listener's
+    queue refuses it time after time: that one must not hold up the others for ever."""
 
     def __init__(
         self, host: Endpoint, failed: asyncio.Future[Exception], *, broadcast: bool = False
@@ -121,6 +122,9 @@ class Publisher:
             # A quorum queue is electing a leader.
             if lane is self._lane and (self._renewal is None or self._renewal.done()):
                 self._renewal = asyncio.ensure_future(self._renew())
-            if message.retries < _NACK_RETRIES and not self._broadcast:
+            if message.retries < _NACK_RETRIES:
                 message.retries += 1
-                asyncio.get_running_loop().call_later(0.1 * message.retries, self.send, message)
+                pause = message.retries * (_RENEW_AFTER if self._broadcast else 0.1)
+                asyncio.get_running_loop().call_later(pause, self.send, message)
+            elif self._broadcast and message.confirmed:
+                message.confirmed()

@@ -1,9 +1,11 @@
 """Following the cluster: from the command line, at the broker, and through `--notify`."""
 
 import json
+import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -49,6 +51,15 @@ def test_a_subscriber_whose_queue_is_full_does_not_hold_up_work(cluster):
         )
         assert cluster.wait(cluster.submit("true", array="1-300")).state == "finished"
         assert cluster.json("events", "--last", 1)[0]["kind"] == "job.finished"
+        with sqlite3.connect(cluster.home / "journal" / "journal.sqlite") as journal:
+            ((last,),) = journal.execute("SELECT max(seq) FROM events")
+
+            def has_moved_on():
+                cluster.submit("true", hold=True)  # the mark is stored with the next commit
+                time.sleep(0.5)
+                return journal.execute("SELECT seq FROM published").fetchone()[0] >= last
+
+            until(has_moved_on)
 
 
 def test_the_sites_command_tells_an_owner_once_even_across_a_crash(cluster):

@@ -2,7 +2,6 @@
 
 import json
 
-from actors.host import event_feed
 from broker.protocol import requests as rq
 from tests.simulation.stage import Stage
 
@@ -40,17 +39,17 @@ def test_events_that_were_committed_just_before_a_crash_are_published_after_it()
     }
 
 
-def test_a_subscriber_that_refuses_every_event_holds_up_neither_work_nor_later_events(monkeypatch):
+def test_events_that_find_no_connection_hold_up_no_work_and_are_sent_when_there_is_one():
     stage = Stage()
     world = stage.world
-    monkeypatch.setattr(event_feed, "_WINDOW", 100)
-    world._announce = lambda body, confirmed: world.announced.append(body)
-    jobs = [stage.submit(0.01) for _ in range(50)]
-    assert stage.until_ended(jobs[-1], 1).state == "finished"
-    world.run(60)
-    seqs = [each["seq"] for each in announced(stage)]
-    assert world.journal.latest_event() > 200
-    assert seqs.count(world.journal.latest_event()) == 5
+    world._announce = lambda body, confirmed: None
+    assert stage.until_ended(stage.submit(0.01, array="1-50"), 1).state == "finished"
+    world.run(300)
+    del world._announce
+    world.run(15)
+    assert {each["seq"] for each in announced(stage)} == {
+        *range(1, world.journal.latest_event() + 1)
+    }
 
 
 def test_an_owner_is_told_once_for_a_job_and_again_only_after_a_change():
