@@ -26,7 +26,10 @@ def kept_token(path: Path) -> str:
         with open(descriptor, "w") as file:
             file.write(f"{new_token()}\n")
     with open(path, "rb") as source:
-        if sys.platform != "win32" and os.fstat(source.fileno()).st_mode & 0o077:
+        facts = os.fstat(source.fileno())
+        if sys.platform != "win32" and facts.st_uid != os.geteuid():
+            raise InvalidInput(f"{path} belongs to another user; name your own", "token_file")
+        if sys.platform != "win32" and facts.st_mode & 0o077:
             raise InvalidInput(f"others can open {path}; run `chmod 600` on it", "token_file")
         data = source.read(4096)
     is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell writes it

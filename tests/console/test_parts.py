@@ -79,3 +79,10 @@ def test_a_weak_or_readable_token_file_is_refused(tmp_path):
     file.write_text("short")
     with pytest.raises(InvalidInput, match="16 to 256"):
         kept_token(file)
+
+
+def test_a_token_file_that_another_user_left_there_is_refused(tmp_path, monkeypatch):
+    kept_token(file := tmp_path / "token")
+    monkeypatch.setattr("os.geteuid", lambda: file.stat().st_uid + 1)
+    with pytest.raises(InvalidInput, match="another user"):
+        kept_token(file)
