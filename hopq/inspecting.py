@@ -52,6 +52,9 @@ class Inspecting(Querying):
             raise InvalidInput(f"the command cannot be run: {error}", "command") from None
         if not (words if isinstance(words, str) else "".join(words[:1])).strip():
             raise InvalidInput("the command is empty", "command")
+        is_stream = hasattr(stdin, "read") and not isinstance(stdin, io.TextIOBase)
+        if not (is_stream or isinstance(stdin, bytes)):
+            raise InvalidInput("give bytes, or a file that is open in binary mode", "stdin")
         info = self.task(task)
         if info.state not in (State.RUNNING, State.STOPPING):
             raise Refused(f"{info.id} is {info.state}, and exec needs a running task")

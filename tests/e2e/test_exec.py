@@ -1,5 +1,6 @@
 """`hopq exec`: a command beside a running task."""
 
+import io
 import os
 import signal
 import subprocess
@@ -133,3 +134,11 @@ def test_a_repeated_call_starts_nothing_twice_even_after_the_worker_restarts(run
     assert "the worker restarted" in state.error
     assert running.client.exec(task, ["echo", "again"]).stdout == b"again\n"
     assert len(running.lines("guests")) == 1
+
+
+def test_text_is_refused_as_stdin_before_anything_runs(running):
+    task = start(running)
+    for text in ("typed", io.StringIO("typed")):
+        with pytest.raises(hopq.InvalidInput, match="bytes"):
+            running.client.exec(task, "echo > ran", stdin=text)
+    assert not running.lines("ran")
