@@ -2,7 +2,9 @@
 
 import base64
 import contextlib
+import errno
 import os
+import re
 import shutil
 import stat
 import sys
@@ -15,6 +17,8 @@ _TAIL_BYTES = 2048
 _TAIL_LINES = 20
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _NO_WAIT: int = getattr(os, "O_NONBLOCK", 0)
+# The keeper would open its own under these names, and so empty its record or the worker's log.
+_DESCRIPTOR = r"/+(dev/std(in|out|err)|(dev|proc/(thread-)?self)/fd/[0-9]+)"
 
 
 def read_part(path: str, offset: int, size: int, expected: os.stat_result | None = None) -> bytes:
@@ -109,6 +113,8 @@ class UserFile:
             self._path, self._name = (
                 os.path.join(account.home, p) for p in (self._path, self._name)
             )
+        if re.fullmatch(_DESCRIPTOR, os.path.normpath(self._path)):
+            raise OSError(errno.EINVAL, "a task has no such stream; name a file, or leave it out")
         os.makedirs(os.path.dirname(self._path) or ".", exist_ok=True)
         # Without waiting, or a FIFO that nobody reads would stop the keeper.
         flags = _APPEND | _NO_WAIT | (os.O_TRUNC if target["truncate"] else 0)

@@ -162,3 +162,10 @@ def test_only_the_owner_or_an_administrator_reads_or_stops_a_job(cluster):
     with pytest.raises(hopq.Refused, match="alice"):
         bob.requeue(job)
     assert "secret" not in bob.job(job).model_dump_json() + bob.task(job).model_dump_json()
+
+
+@pytest.mark.parametrize("name", ["/dev/stderr", "/dev/fd/2", "/proc/self/fd/2"])
+def test_output_cannot_be_sent_to_a_descriptor_which_would_be_the_keepers(running, name):
+    job = running.submit("echo mine", output=name)
+    task = until(lambda: (task := running.client.task(job)).state in ("held", "finished") and task)
+    assert task.hold and "name a file" in task.hold.message
