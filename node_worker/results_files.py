@@ -1,6 +1,7 @@
 """The files that tasks find in HOPQ_RESULTS: one for each step."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -32,7 +33,7 @@ class ResultsFiles:
                 with results.create(os.fspath(path)) as file:
                     file.write(results.EMPTY)
             else:
-                path = self._files[order.name][0]
+                path, _ = self._known(order.name)
             with open(path, "r+b") as file:
                 results.extend(file, _entries(order.tasks))
                 self._files[order.name] = path, file.seek(0, os.SEEK_END)
@@ -45,7 +46,7 @@ class ResultsFiles:
         assert name is not None
         if name in self._failed:
             raise self._failed[name].with_traceback(None)
-        path, size = self._files[name]
+        path, size = self._known(name)
         return {"shared": os.fspath(path), "size": size, "own": _entries(run.item.upstream or ())}
 
     def drop(self, name: str) -> None:
@@ -60,6 +61,13 @@ class ResultsFiles:
             if path.stem in names:
                 self._files[path.stem] = path, path.stat().st_size
         return set(self._files)
+
+    def _known(self, name: str) -> tuple[Path, int]:
+        """Root reads, writes and gives away what is at this path, so its folder must be ours."""
+        path, size = self._files[name]
+        if path.parent != self._private and path.parent != self._public.find():
+            raise OSError(errno.ENOENT, f"{path.parent} was cleared away")
+        return path, size
 
     def _find(self, pattern: str) -> list[Path]:
         folders = filter(None, [self._private, self._public.find()])

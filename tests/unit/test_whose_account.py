@@ -1,10 +1,18 @@
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
+from broker.protocol.upstream import Upstream
 from node_worker import accounts
+from node_worker.fetching import name_for
+from node_worker.messages import Run, WriteResults
 from node_worker.public_folder import PublicFolder
+from node_worker.results_files import ResultsFiles
 from node_worker.settings import NodeSettings
+from node_worker.spool import Spool
+from tests.support.launches import launch
 from tests.support.privileges import require_root
 
 
@@ -31,3 +39,21 @@ def test_a_public_folder_whose_name_another_user_has_taken_is_not_used(tmp_path)
         assert (first.exists(), second.exists()) == (True, False)
     finally:
         first.rmdir()
+
+
+def test_results_are_not_looked_for_in_a_public_folder_that_was_cleared_away(tmp_path):
+    spool, step = Spool(tmp_path), launch({}, 1, results={"version": 1, "tasks": []})
+    files, name, run = ResultsFiles(spool), name_for(step), Run(step, step.attempts[0], 0, None)
+    files.write(WriteResults(name, "alice", (), first=True), for_another_user=True)
+    path = Path(files.for_keeper(run)["shared"])
+    shutil.rmtree(path.parent)
+    path.parent.mkdir(0o700)  # by anyone
+    try:
+        path.write_text("[not hopq's]")
+        with pytest.raises(OSError, match="cleared away"):
+            files.for_keeper(run)
+        entry = Upstream.model_construct(id="1_a")
+        files.write(WriteResults(name, "alice", (entry,), first=False), for_another_user=True)
+        assert path.read_text() == "[not hopq's]"
+    finally:
+        shutil.rmtree(path.parent)
