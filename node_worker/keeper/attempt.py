@@ -1,5 +1,6 @@
 """One attempt's real processes: starts each with the right folder, environment and output."""
 
+import _thread
 import contextlib
 import errno
 import os
@@ -107,7 +108,8 @@ class Attempt:
         self._script_output = Tail()
         pipes.append(self._loop.pipe(self._script_output.write))
         env = dict(os.environ) | self._variables
-        env.pop("HOPQ_ITEM", None)
+        for name in ("HOPQ_ITEM", "HOPQ_RESULTS"):  # the task may have rewritten that file
+            env.pop(name, None)
         env["HOPQ_USER"] = self._plan["owner"]
         with _launching(command := self._plan[role]["command"]):
             return self._tree.spawn(command, env, pipes[0], pipes[0])
@@ -129,8 +131,21 @@ class Attempt:
             command = plan["command"] if role == "task" else plan[role]["command"]
             env = self._env | self._variables | variables
             memory = plan.get("memory", 0) if role == "task" else 0
-            with _launching(command):
+            with _launching(command), self._blaming_its_user():
                 return self._tree.spawn(command, env, ends[0], ends[1], memory, self._account)
+
+    @contextlib.contextmanager
+    def _blaming_its_user(self) -> Iterator[None]:
+        """Root has no limit on processes, so if it can start a thread the node is not full."""
+        try:
+            yield
+        except BlockingIOError as error:
+            if self._account.uid is not None:
+                with contextlib.suppress(RuntimeError):
+                    _thread.start_new_thread(int, ())
+                    why = "its user has too many processes on this node (ulimit -u)"
+                    raise LaunchError(why) from error
+            raise
 
     @contextlib.contextmanager
     def _in_its_folder(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ import pytest
 import hopq
 from broker.protocol import requests as rq
 from tests.support.cluster import wait_for_file
-from tests.support.privileges import require_root
+from tests.support.privileges import require, require_root
 from tests.support.processes import is_running
 from tests.support.waiting import until
 
@@ -27,6 +27,7 @@ SETTINGS = """
 allow_root = false
 run_as_self = false
 prolog = 'echo $(id -u) $(id -G) $HOPQ_USER > {folder}/prolog'
+epilog = 'echo $HOPQ_RESULTS >> {folder}/epilogs'
 """
 # Sends a line to the task's door, and prints the answer.
 KNOCK = (
@@ -57,7 +58,7 @@ class Site:
         )
 
     def set_bob(self, uid):
-        bob = "" if uid is None else f"bob:x:{uid}:{uid}::/:/bin/sh\n"
+        bob = "" if uid is None else f"bob:x:{uid}:{BOB}::/:/bin/sh\n"
         alice = f"alice:x:{ALICE}:{ALICE}::{self.folder}/alice:/bin/sh\n"
         self.passwd.write_text(f"root:x:0:0::/root:/bin/sh\n{alice}{bob}")
 
@@ -157,7 +158,10 @@ def test_a_job_from_another_system_starts_in_its_owners_home(site):
     assert (home / "log").read_text() == f"{home} {home} alice\n"
 
 
-@pytest.mark.parametrize(("uid", "why"), [(None, "no system account"), (0, "allow_root")])
+@pytest.mark.parametrize(
+    ("uid", "why"),
+    [(None, "no system account"), (2**32 - 1, "no system account"), (0, "allow_root")],
+)
 def test_an_unknown_account_or_a_root_one_is_refused_and_the_node_is_not_blamed(site, uid, why):
     site.set_bob(uid)
     assert why in site.refusal("echo > ran", user="bob")
@@ -179,6 +183,7 @@ def test_results_are_for_their_owner_alone(site):
     cluster.wait(job)
     for task in (f"{job}_shared", f"{job}_own_1"):
         assert [entry["id"] for entry in json.loads(cluster.output(task))] == [f"{job}_a_1"]
+    assert (site.folder / "epilogs").read_text().isspace()
 
 
 def test_a_tasks_door_adopts_its_users_processes_and_does_nothing_else(site):
@@ -221,8 +226,10 @@ def test_the_submitters_environment_reaches_its_task_and_nothing_else(site):
     assert cluster.lines("token") == [secret]
     assert secret not in site.refusal(["nonesuch"], env=env | {"PATH": f"/{secret}"})
     family = [psutil.Process(site.worker.pid), *psutil.Process(site.worker.pid).children(True)]
-    for process in (each for each in family if "python" in each.name() or "hopq" in each.name()):
-        assert secret not in str([process.cmdline(), process.environ()])
+    for process in family:
+        with contextlib.suppress(psutil.NoSuchProcess):  # one of the task's short sleeps
+            if "python" in process.name() or "hopq" in process.name():
+                assert secret not in str([process.cmdline(), process.environ()])
     cluster.write("go", "")
     cluster.wait(task)
     for file in [*cluster.home.glob("logs/*"), *cluster.home.glob("nodes/site/keepers/*.record")]:
@@ -240,3 +247,23 @@ def test_a_users_task_outlasts_the_worker_and_dies_with_its_keeper(site):
     keeper.kill()
     assert cluster.ended_task(task).cause == "node_lost"
     until(lambda: not is_running(process))
+
+
+def test_a_tasks_umask_does_not_open_its_cgroup_to_other_users(site):
+    require(":memory:" in Path("/proc/self/cgroup").read_text(), "the memory controller of v1")
+    command = "stat -c %a /sys/fs/cgroup/memory$(grep :memory: /proc/self/cgroup | cut -d: -f3)"
+    step = {"command": command, "on_node": ["site"], "memory": 2**26}
+    job = site.bob._connection.ask(rq.Submit, rq.Submitted, job={"steps": [step], "umask": 0}).job
+    site.cluster.wait(job)
+    assert site.cluster.output(job) == b"755\n"
+
+
+def test_a_user_who_has_run_out_of_processes_does_not_drain_the_node(site):
+    keeper = psutil.Process(int(site.run("echo $PPID")))
+    limits = keeper.rlimit(psutil.RLIMIT_NPROC)
+    keeper.rlimit(psutil.RLIMIT_NPROC, (0, limits[1]))
+    try:
+        assert "too many processes" in site.refusal()
+    finally:
+        keeper.rlimit(psutil.RLIMIT_NPROC, limits)
+    assert site.run("echo fine", user="bob") == "fine\n"

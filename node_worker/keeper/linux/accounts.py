@@ -66,7 +66,8 @@ def find_account(wanted: Line) -> Account:
     except (KeyError, ValueError):
         entry = None
     # Some directories match loosely, and Alice must not get the account of alice.
-    if entry is None or entry.pw_name != name:
+    # An id of -1 means "no change" to the kernel, and would leave the task root's.
+    if entry is None or entry.pw_name != name or -1 in (entry.pw_uid, entry.pw_gid):
         if wanted["or_own"] and wanted["allow_root"]:
             return OWN
         raise LaunchError(f"{name!r} has no system account on this node; create one")

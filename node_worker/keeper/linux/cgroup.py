@@ -56,7 +56,7 @@ class Cgroup:
         if (parent := os.path.dirname(cgroup.folder)) != own:
             cls(parent)._set("cgroup.subtree_control", "+memory")
         with contextlib.suppress(OSError):
-            os.mkdir(cgroup.folder)
+            os.mkdir(cgroup.folder, 0o755)  # the umask may be a task's
             if v1 or os.path.exists(os.path.join(cgroup.folder, "cgroup.kill")):
                 into, back = (
                     os.open(os.path.join(folder, "cgroup.procs"), os.O_WRONLY)

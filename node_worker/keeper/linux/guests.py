@@ -16,9 +16,7 @@ class Guests:
     def __init__(self) -> None:
         self.marks: dict[int, bytes] = {}
         self.leaving: set[int] = set()
-        self.pids: set[int] = (
-            set()
-        )  # all that have been seen, but for those that the keeper has reaped
+        self.pids: set[int] = set()  # all that were seen, until the keeper reaps them
 
     def add(self, leader: int, session: str) -> None:
         self.marks[leader] = b"\0HOPQ_EXEC=" + session.encode() + b"\0"
