@@ -164,6 +164,8 @@ class Storm(Witness):
             if record.counts[State.HELD] or not self._is_blocked(job):
                 troubles.insert(0, (f"job {job} never ends", job))
         troubles += [(f"{each.task} never dies", each.task) for each in ledger.live()]
+        if len(set(world.announced)) < world.journal.latest_event():
+            troubles.append(("an event is never published", None))
         return troubles[0] if troubles else None
 
     def _is_blocked(self, job):

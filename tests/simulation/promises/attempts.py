@@ -2,7 +2,7 @@
 
 from actors.records import EventRecord
 from broker.protocol import requests as rq
-from broker.protocol.states import Cause, NodeState, State
+from broker.protocol.states import Cause, State
 from tests.simulation.promises.check import Check, is_unattended
 
 _SLOWEST_CLOCK = 0.97
@@ -62,14 +62,13 @@ class NothingIsLeft(Check):
             self._require_gone(process, status)
 
     def committed(self, writes):
-        for write in writes:
-            if isinstance(write, EventRecord) and write.kind == "node.resumed":
-                self._drained_at[write.node] = self.world.now  # perhaps only within this commit
-        for name, node in self.ledger.nodes.items():
-            if node.drained:
-                self._drained_at[name] = self.world.now
-            if node.state is NodeState.DOWN:
-                self._cut_off.update(p for p in self.ledger.live() if p.node == name)
+        """By its events, since a node may go down and come back within one commit."""
+        for event in (write for write in writes if isinstance(write, EventRecord)):
+            if event.kind == "node.resumed":
+                self._drained_at[event.node] = self.world.now
+            elif event.kind == "node.down":
+                self._cut_off.update(p for p in self.ledger.live() if p.node == event.node)
+        self._drained_at |= {n: self.world.now for n, it in self.ledger.nodes.items() if it.drained}
 
     def changed(self, task, old, new):
         for process in self.ledger.processes[task]:

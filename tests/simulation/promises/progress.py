@@ -85,7 +85,8 @@ class OutagesLoseNothing(Check):
         if result.cause is Cause.NODE_LOST:
             self._require_harmed(keeper.machine.name, result.task)
         step = self.users.steps.get(result.task)
-        if step and result.cause is Cause.TIME_LIMIT and process.node not in self.faults.harmed:
+        is_sound = keeper.machine.name not in self.faults.harmed
+        if step and is_sound and result.cause is Cause.TIME_LIMIT:
             limit = 2 if self.users.asked(result.task, rq.Update) else step["time_limit"]
             what = f"{result.task} was charged for the time that it was frozen"
             self.require(process.ran >= limit * 0.9, what, result.task)
