@@ -68,7 +68,9 @@ def test_the_sites_command_tells_an_owner_once_even_across_a_crash(cluster):
         "tell",
         f"""#!/bin/sh
         cd {cluster.work}; echo >> tries
-        [ -n "$WORKING" ] || {{ while grep -q "^PPid:.$PPID$" /proc/$$/status; do sleep 0.05; done; exit 1; }}
+        if [ -z "$WORKING" ]; then  # it hangs for as long as its scheduler lives
+            while grep -q "^PPid:.$PPID$" /proc/$$/status; do sleep 0.05; done; exit 1
+        fi
         printf "%s\\n" "$HOPQ_EVENT $HOPQ_JOB_ID $HOPQ_OWNER $(tr '\\n' ' ')" >> {told}""",
     )
     cluster.up(nodes=1, settings=f'[notify]\ncommand = ["{script}"]\ntimeout = "10m"')
