@@ -13,6 +13,7 @@ from node_worker.spool import Record, Spool
 
 _START_SCRIPT = os.path.join(os.path.dirname(__file__), "keeper", "start.py")
 _ATTACH_TIMEOUT = 30.0
+_PAUSE = 5.0  # between two tries of a door; a new keeper waits only twice as long for its worker
 _CLEAR_UP_TIMEOUT = 6.0
 
 
@@ -25,6 +26,7 @@ class KeeperLink(asyncio.Protocol):
         self.on_line = on_line
         self._unpacker = lines.Unpacker()
         self._transport: asyncio.WriteTransport | None = None
+        self._tried = system.clock()
         self._unsent: list[bytes] = []
         self._child: subprocess.Popen[bytes] | None = None
         self._hello: asyncio.Future[Line] = asyncio.Future()
@@ -60,17 +62,23 @@ class KeeperLink(asyncio.Protocol):
         try:
             async with asyncio.timeout(_ATTACH_TIMEOUT):
                 while True:
+                    now = system.clock()  # first, wherever in this round the worker is stopped
                     try:
                         sock = system.connect(door)
                         break
                     except OSError:
                         if self._child is None or self._child.poll() is not None:
                             return None
+                        self._tried = now
                         await asyncio.sleep(0.004)
                 await loop.create_connection(lambda: self, sock=sock)
                 return await self._hello or None
         except TimeoutError:
             return None
+
+    def was_kept_waiting(self) -> bool:
+        """Right after `attach` has failed: whether the worker stood still, so that it left."""
+        return self._transport is None and system.clock() - self._tried > _PAUSE
 
     def send(self, data: bytes) -> None:
         if self._transport is None:

@@ -171,6 +171,7 @@ class KeeperPool:
     async def _watch(self, link: KeeperLink, attached: bool) -> None:
         if attached:
             await link.closed.wait()
+        blameless = attached or link.was_kept_waiting()
         if link in self._idle:
             self._idle.remove(link)
         record, left = await link.clear_up()
@@ -183,7 +184,7 @@ class KeeperPool:
                 )
             elif seq in record.starts:
                 self._tell(self._result_in(record, seq, left))
-            elif attached or run is None:
+            elif blameless or run is None:
                 self._decline(seq)
             else:
                 self._fail_soon(run, "a keeper exited as it started; see the worker's log")
