@@ -34,6 +34,8 @@ benchmark: $(VENV)/installed packages
 packages: $(VENV)/installed
 	@sh tests/install-packages.sh $(BIN)/python
 	@sh tests/deployment/install-compose.sh
+	@# The tests start thousands of processes, which must not each compile the source.
+	@$(BIN)/python -m compileall -q hopq actors broker monitoring node_worker
 
 clean:
 	rm -rf $(VENV) .wine .rabbitmq4

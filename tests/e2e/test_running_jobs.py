@@ -227,7 +227,8 @@ def test_nodes_and_status_have_their_keys(running):
     assert [(w["name"], w["pid"]) for w in status["workers"]] == [
         (n, running.process(n).pid) for n in ("n1", "n2")
     ]
-    assert (status["broker"]["kind"], status["metrics_url"]) == ("rabbitmq", None)
+    assert status["broker"]["kind"] == "rabbitmq"
+    assert status["metrics_url"].startswith("http://127.0.0.1:")
     assert running.rabbit.endpoints["operator"].password not in json.dumps(status)
 
 
