@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import getpass
 import logging
 import os
@@ -71,7 +70,6 @@ def run_scheduler(
         )
         await observing.run_scheduler(daemon, home, chosen.monitoring)
 
-    gc.set_threshold(50_000, 20, 20)  # a large job makes many objects and no garbage
     home.create()
     make_private(home.journal, set())
     with claim(home.journal, f"a scheduler is already running on the journal in {home.journal}"):

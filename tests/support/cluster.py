@@ -46,7 +46,7 @@ class Cluster:
         self._cleanup = contextlib.ExitStack()
         self._client = None
 
-    def up(self, nodes=2, cpus=2, settings=None, broker=None, memory=None):
+            hopq.LocalCluster(self.home).down()
         """On the tests' shared RabbitMQ, unless `broker` names another."""
         if broker is None:
             self.rabbit.clear()
