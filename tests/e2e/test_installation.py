@@ -41,9 +41,11 @@ def test_an_installed_hopq_runs_a_job(cluster, tmp_path, package):
             )
         else:
             shutil.copy(CHECKOUT / name, source)
-    call(sys.executable, "-m", "venv", venv)
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
     pins = CHECKOUT / "constraints.txt"
-    call(venv / "bin/pip", "install", "--no-compile", "--constraint", pins, package(source))
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--no-compile"]
+    call(*pip, "--constraint", pins, package(source))
+    cluster.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles every library
     shutil.rmtree(source)
     assert (
         call(venv / "bin/hopq", "run", "--", "echo", "hello", cwd=cluster.work, env=cluster.env)

@@ -13,6 +13,7 @@ from broker.endpoint import open_link
 from broker.transport import AccessDenied
 from hopq import credentials
 from node_worker import resources
+from tests.monitoring.prometheus import scrape
 from tests.support import processes
 from tests.support.cluster import wait_for_file
 from tests.support.waiting import until
@@ -56,7 +57,15 @@ def test_without_rabbitmq_up_says_how_to_get_it_or_uses_the_embedded_broker(clus
         in cluster.hopq("up", "--broker", "rabbitmq", env=none, status=1).stderr
     )
     assert "on the embedded broker" in cluster.hopq("up", env=none).stderr
-    assert not [c for process in own_processes(cluster) for c in process.net_connections("inet")]
+    # The broker has no socket on the network, and each daemon only its metrics, on loopback.
+    sockets = {p: p.net_connections("inet") for p in own_processes(cluster)}
+    daemons = [cluster.process("scheduler"), cluster.process("n1")]
+    metrics = [connection.laddr for daemon in daemons for connection in sockets.pop(daemon)]
+    assert not any(sockets.values())
+    assert len(metrics) == 2
+    for ip, port in metrics:
+        assert ipaddress.ip_address(ip).is_loopback
+        assert scrape(f"http://{ip}:{port}/metrics")
 
 
 def test_down_ends_running_tasks_and_up_runs_them_again(cluster):
