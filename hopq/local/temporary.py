@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 
 from hopq.client import Client
+from hopq.home import Home
 from hopq.local.cluster import LocalCluster
 
 
@@ -21,6 +22,7 @@ def temporary_cluster(cpus: int | None) -> Iterator[Client]:
     ):
         cluster = LocalCluster(home)
         try:
+            Home.find(home).settings.write_text("[monitoring]\nmetrics = false\n")
             cluster.up(broker="embedded", cpus=cpus)
             with cluster.client() as client:
                 yield client

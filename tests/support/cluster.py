@@ -46,7 +46,7 @@ class Cluster:
         self._cleanup = contextlib.ExitStack()
         self._client = None
 
-            hopq.LocalCluster(self.home).down()
+    def up(self, nodes=2, cpus=2, settings=None, broker=None, memory=None):
         """On the tests' shared RabbitMQ, unless `broker` names another."""
         if broker is None:
             self.rabbit.clear()
@@ -60,7 +60,7 @@ class Cluster:
         try:
             self._cleanup.close()
         finally:
-            self.hopq("down")
+            hopq.LocalCluster(self.home).down()
         for log in self.home.glob("logs/*.log"):
             text = log.read_text(errors="replace")
             print(f"----- {log.name}\n{text[-6000:]}")
