@@ -75,7 +75,7 @@ def chaos(
     )
     if sys.platform != "linux":
         raise Refused("a drill needs Linux")
-    from hopq.chaos.warden import watch_over
+    from hopq.chaos.warden import watch_over  # type: ignore[attr-defined, unused-ignore]
 
     if find_server() is None:
         raise Refused(HOW_TO_INSTALL.partition(", or use")[0])
