@@ -2,18 +2,23 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# The costliest tests, which only test-all runs.
+LEFT_OUT := @tests/thorough.txt
 
-.PHONY: demo test test-windows test-rabbitmq4 lint benchmark packages clean
+.PHONY: demo test test-all test-windows test-rabbitmq4 lint benchmark packages clean
 
 demo: $(VENV)/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(VENV)/dev-installed packages
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup $(LEFT_OUT) $(ARGS)
+
+test-all:
+	$(MAKE) test test-windows test-rabbitmq4 LEFT_OUT=
 
 test-windows: $(VENV)/dev-installed packages
 	bash tests/windows/setup.sh
-	$(BIN)/pytest tests/windows $(ARGS)
+	$(BIN)/pytest tests/windows $(LEFT_OUT) $(ARGS)
 
 test-rabbitmq4: $(VENV)/dev-installed
 	server=$$(sh tests/install-rabbitmq4.sh) && HOPQ_RABBITMQ_SERVER=$$server $(BIN)/pytest \
