@@ -57,6 +57,22 @@ class _CheckedSocket(SSLTransport):  # type: ignore[misc]
     def _wrap_socket(self, sock: socket.socket, ready: Any, name: str) -> Any:
         return ready.wrap_socket(sock, server_hostname=name, do_handshake_on_connect=False)
 
+    def _write(self, data: bytes) -> None:
+        try:
+            super()._write(data)
+        except OSError as error:
+            from broker.rabbitmq import tls
+
+            # In TLS 1.3 a broker rejects a certificate after the handshake, and may have hung up
+            # before the first write. Its reason is then waiting to be read.
+            try:
+                self.sock.settimeout(0)
+                self.sock.recv(1)
+            except (OSError, AttributeError, ValueError) as alert:
+                if tls.distrust(alert):
+                    raise alert from None
+            raise error
+
     def _shutdown_transport(self) -> None:
         """AMQP has its own farewell, and TLS's would wait for a broker that may be gone."""
 

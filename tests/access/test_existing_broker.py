@@ -1,9 +1,11 @@
 """`init` on a site's RabbitMQ, which has the management API and wants client certificates."""
 
 import json
+import select
 import shutil
 from dataclasses import replace
 
+import amqp
 import pytest
 
 import hopq
@@ -111,6 +113,22 @@ def test_certificates_are_checked_both_ways_by_clients_and_daemons(site, mq):
         with pytest.raises(hopq.Forbidden, match=words), hopq.Client(site.work / "bad.toml") as c:
             c.jobs()
         assert words in site.hopq("worker", "--credentials", "bad.toml", status=1).stderr
+
+
+def test_a_rejected_certificate_is_named_even_if_the_broker_hangs_up_first(mq, monkeypatch):
+    write = amqp.transport.SSLTransport._write
+
+    def after_the_hang_up(transport, data):
+        poll = select.poll()
+        poll.register(transport.sock, select.POLLRDHUP)
+        assert poll.poll(60_000)
+        for _ in range(3):  # the first may yet be taken
+            write(transport, data)
+
+    monkeypatch.setattr(amqp.transport.SSLTransport, "_write", after_the_hang_up)
+    bare = replace(mq.admin, host="localhost", port=mq.tls_port, tls=Tls(mq.tls.ca))
+    with pytest.raises(AccessDenied, match="client certificate"):
+        open_link(bare, 30)
 
 
 def test_a_certificate_alone_can_be_the_login(site, mq):
