@@ -36,7 +36,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--broker", default="rabbitmq")
     parser.add_argument("--steps", type=int, default=10_000)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=1)
+    parser.add_argument("--only", choices=["chain", "fan_in"])
     args = parser.parse_args()
     sizes = args.steps // 10, args.steps
     with cluster(args.broker, 2, 4) as (client, _):
@@ -44,7 +45,7 @@ def main() -> None:
         print(
             f"milliseconds a step at {sizes[0]:,} and at {sizes[1]:,}; medians of {args.runs} runs"
         )
-        for shape in (chain, fan_in):
+        for shape in (each for each in (chain, fan_in) if args.only in (None, each.__name__)):
             runs = [
                 [milliseconds_a_step(client, shape(n)) for n in sizes] for _ in range(args.runs)
             ]
