@@ -23,6 +23,8 @@ if $as_root true 2>/dev/null && command -v apt-get >/dev/null; then
         trap '$as_root rm -f $policy' EXIT
         $as_root chmod +x $policy
     fi
+    # The console's first choice of font, so that its pages are laid out alike on every machine.
+    case $missing in *chromium*) missing="$missing fonts-inter" ;; esac
     $as_root apt-get update -qq
     $as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends $rabbitmq $missing >/dev/null
