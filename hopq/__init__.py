@@ -25,7 +25,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from broker.protocol.events import Announcement
     from broker.protocol.overview import Overview, StepOutline, TaskGroup
+    from broker.protocol.policy import (
+        Limits,
+        MemberShare,
+        Overlap,
+        PartitionInfo,
+        ProjectInfo,
+        ReservationInfo,
+    )
     from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
+    from broker.protocol.usage import Usage, UsageRow, Utilisation
     from broker.protocol.views import (
         Event,
         Exclusion,
@@ -47,7 +56,7 @@ if TYPE_CHECKING:
     )
     from hopq.accounts.client import AccountInfo, Accounts, Issued
     from hopq.client.adoption import adopt
-    from hopq.client.client import Client, Job, Shares, Timeline
+    from hopq.client.client import Client, Job, Reserved, Shares, Timeline
     from hopq.client.exec_session import ExecResult
     from hopq.client.status import Status
     from hopq.daemons.backups import Restoration, backup, restore
@@ -65,13 +74,66 @@ if TYPE_CHECKING:
     from hopq.specs.workflow import Step
 
 __all__ = [
-    "AccountInfo", "Accounts", "Announcement", "Cause", "Client", "Event", "Exclusion",
-    "ExecResult", "Forbidden", "Hold", "HoldKind", "HookInfo", "HopqError", "InvalidInput",
-    "Issued", "Job", "JobDetails", "JobInfo", "LocalCluster", "NoCluster", "NodeInfo", "NodeState",
-    "NotFound", "Outcome", "Overview", "Progress", "Reason", "Refused", "ResourceInfo",
-    "Restoration", "Share", "Shares", "State", "Status", "Step", "StepOutline", "Stop", "StopKind",
-    "Straggler", "Stretch", "TaskGroup", "TaskInfo", "TaskRange", "Timeline", "Unreachable",
-    "WaitTimeout", "Waiting", "adopt", "backup", "restore",
+    "AccountInfo",
+    "Accounts",
+    "Announcement",
+    "Cause",
+    "Client",
+    "Event",
+    "Exclusion",
+    "ExecResult",
+    "Forbidden",
+    "Hold",
+    "HoldKind",
+    "HookInfo",
+    "HopqError",
+    "InvalidInput",
+    "Issued",
+    "Job",
+    "JobDetails",
+    "JobInfo",
+    "Limits",
+    "LocalCluster",
+    "MemberShare",
+    "NoCluster",
+    "NodeInfo",
+    "NodeState",
+    "NotFound",
+    "Outcome",
+    "Overlap",
+    "Overview",
+    "PartitionInfo",
+    "Progress",
+    "ProjectInfo",
+    "Reason",
+    "Refused",
+    "ReservationInfo",
+    "Reserved",
+    "ResourceInfo",
+    "Restoration",
+    "Share",
+    "Shares",
+    "State",
+    "Status",
+    "Step",
+    "StepOutline",
+    "Stop",
+    "StopKind",
+    "Straggler",
+    "Stretch",
+    "TaskGroup",
+    "TaskInfo",
+    "TaskRange",
+    "Timeline",
+    "Unreachable",
+    "Usage",
+    "UsageRow",
+    "Utilisation",
+    "WaitTimeout",
+    "Waiting",
+    "adopt",
+    "backup",
+    "restore",
 ]  # fmt: skip
 
 # A public name is looked for in these modules, in order, when it is first used. The cheapest come
@@ -83,6 +145,8 @@ _MODULES = (
     "broker.protocol.views",
     "broker.protocol.events",
     "broker.protocol.overview",
+    "broker.protocol.policy",
+    "broker.protocol.usage",
     "hopq.specs.workflow",
     "hopq.client.exec_session",
     "hopq.client.client",

@@ -131,6 +131,8 @@ class Hooks:
             clean_env=like.clean_env,
             grace=like.grace,
             lost_after=0,
+            partition=like.partition,
+            project=like.project,
             **options,
         )
         return HookLaunch(node, spec, self.attempt(run))

@@ -7,6 +7,7 @@ from actors.model.effects import Write
 from actors.model.journal_health import Space
 from actors.model.parked import Parked
 from actors.model.records import (
+    AdvanceReservation,
     Assignment,
     AttemptRecord,
     ClockRecord,
@@ -15,6 +16,7 @@ from actors.model.records import (
     JobRecord,
     NodeRecord,
     Notice,
+    Spending,
     StepRecord,
     UsageRecord,
 )
@@ -76,6 +78,11 @@ class StateReader(Protocol):
         """Returns the last stored reading of the clocks. A new journal has none."""
 
     def usage(self) -> list[UsageRecord]: ...
+
+    def reservations(self) -> list[AdvanceReservation]: ...
+
+    def spending(self, projects: Iterable[str]) -> list[Spending]:
+        """Returns these projects' totals for each month in which they were charged."""
 
     def holdings(self, user: str) -> Holdings:
         """Returns the totals of a user's jobs that have not ended, without going through them."""

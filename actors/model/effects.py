@@ -8,6 +8,7 @@ from actors.model.bulk import Bulk
 from actors.model.messages import JobMessage, NodeMessage, SchedulerMessage
 from actors.model.parked import Parked
 from actors.model.records import (
+    AdvanceReservation,
     Assignment,
     AttemptRecord,
     ClockRecord,
@@ -124,6 +125,12 @@ class SaveRequest:
 
 
 @dataclass(frozen=True, slots=True)
+class SaveReservation:
+    name: str
+    reservation: AdvanceReservation | None  # None when it has ended or been removed
+
+
+@dataclass(frozen=True, slots=True)
 class SaveReply:
     """Stores the reply to a request, so that a repeat of the request gets the same one."""
 
@@ -164,7 +171,7 @@ Write = (
     ClusterRecord | JobRecord | NodeRecord | AttemptRecord | EventRecord | UsageRecord
     | SaveSpec | SaveStep | SaveDependent | SaveRuns | SaveAssignments | SaveReply
     | Notice | DropNotice | SavePublished | ClockRecord | SaveOldOptions | SaveWork | SaveRequest
-    | Parked | DropParked | DropAssignments
+    | Parked | DropParked | DropAssignments | SaveReservation
 )  # fmt: skip
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from actors.model.bulk import Bulk
-from actors.model.demand import Capacity, Demand, Found, Ran, Recall
-from actors.model.records import Attempt, Caller, ClusterRecord, Verdict
+from actors.model.demand import Capacity, Demand, Found, Ran, Recall, StepKey
+from actors.model.records import Attempt, Caller, ClusterRecord, Spending, Verdict
 from actors.model.sizes import JobSize
 from actors.model.work import OpenRequest, Stretches
 from broker.protocol.attempts import Result, Start
@@ -294,6 +294,15 @@ class Halt:
 
 
 @dataclass(frozen=True, slots=True)
+class Preempt:
+    """Asks a node to have these attempts stopped and requeued, so that a step gets their room."""
+
+    seqs: tuple[int, ...]
+    for_step: StepKey
+    for_owner: str
+
+
+@dataclass(frozen=True, slots=True)
 class SendSignal:
     """Asks a node to send a signal to running attempts."""
 
@@ -337,7 +346,7 @@ class RebootFailed:
 SchedulerMessage = (
     JobRequest | ActionApplied | Demand | Capacity | WithdrawJob | WithdrawNode | Ran | Found
     | Blame | Place | EndPlacementPause | ContinueRequest | RollBack | TimerFired
-    | Flush
+    | Spending | Flush
 )  # fmt: skip
 
 # The messages that can change a job which exists.
@@ -348,6 +357,6 @@ JobChange = (
 JobMessage = Create | JobChange | Announce | RefreshDemands | Flush
 
 NodeMessage = (
-    Heartbeat | Report | Silence | NodeRequest | Assign | CapacityDue | Halt | Recall
+    Heartbeat | Report | Silence | NodeRequest | Assign | CapacityDue | Halt | Recall | Preempt
     | SendSignal | SetTimeLimit | Reclaimed | Blame | RebootFailed | Announce | Flush
 )  # fmt: skip

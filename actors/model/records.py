@@ -173,6 +173,11 @@ class Assignment:
     priority: int = 0
     time_limit: float | None = None
     grace: float = 0  # how long it may take to stop, once past its time limit
+    project: str = ""  # these three are empty if its step has none
+    partition: str = ""
+    reservation: str = ""
+    preemptible: bool = False
+    preempted_for: tuple[JobId, str] | None = None  # the job and step that it is giving way to
 
 
 class DrainKind(StrEnum):
@@ -224,6 +229,40 @@ class UsageRecord:
     user: str
     usage: float  # CPU-seconds, decayed up to `at`
     at: float  # on the scheduler's steady clock
+    project: str = ""  # that the usage was for, if the settings declared it
+
+
+class Spending(NamedTuple):
+    """What a project has been charged in one calendar month, in UTC.
+
+    The journal gives the totals. A node actor sends the scheduler actor each new charge.
+    """
+
+    project: str
+    month: str  # such as 2031-01
+    cpu_seconds: float
+    gpu_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class AdvanceReservation:
+    """Nodes that are kept for some users and projects, or with neither for maintenance."""
+
+    name: str
+    nodes: tuple[str, ...] | None  # None: every node
+    begin: float  # these two are dates, and so follow the wall clock
+    end: float
+    by: str
+    users: tuple[str, ...] = ()
+    projects: tuple[str, ...] = ()
+    note: str | None = None
+
+    @property
+    def is_maintenance(self) -> bool:
+        return not (self.users or self.projects)
+
+    def admits(self, user: str, project: str) -> bool:
+        return user in self.users or project in self.projects
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -11,8 +12,10 @@ from broker.protocol.base import Section, quote
 from broker.protocol.specs import (
     Command,
     JobOptions,
+    Labels,
     Name,
     Period,
+    PolicyName,
     Priority,
     Resources,
     StepOptions,
@@ -98,13 +101,18 @@ class AccessSettings(Section):
     admins: tuple[Name, ...] | None = None  # None: whoever runs the scheduler
 
 
-class UserSettings(Section):
-    """What one user may have on nodes and in the queue at once, and their weight in fair share."""
+class LimitSettings(Section):
+    """The most that some tasks may have on nodes at once."""
 
     max_tasks: Count | None = None
     max_cpus: Count | None = None
     max_gpus: Count | None = None
     max_memory: Size | None = None
+
+
+class UserSettings(LimitSettings):
+    """What one user may have on nodes and in the queue at once, and their weight in fair share."""
+
     max_priority: Priority | None = None  # administrators may ask for any
     weight: Annotated[float, Field(gt=0)] | None = None  # None: 1
     max_jobs: CountQuota | None = None
@@ -121,12 +129,57 @@ class SchedulingSettings(UserSettings):
     half_life: Period = _DAY
     gpu_weight: Annotated[float, Field(ge=0)] = 8.0  # the CPUs that a GPU counts as
     reserve_after: Duration = 10.0  # until room is held for a task with no foreseeable start
+    preempt_after: Duration = 60.0  # how long a preemptible task runs before it must give way
+    preempt_grace: Duration = 120.0  # the longest that each stage of stopping it may then take
     resources: Resources = Field(default_factory=dict)  # counted across the cluster
     users: dict[Name, UserSettings] = Field(default_factory=dict)
 
     def of(self, user: str) -> UserSettings:
         own = self.users.get(user) or UserSettings()
         return own.model_copy(update={key: getattr(self, key) for key, v in own if v is None})
+
+
+class PartitionSettings(Section):
+    """Some nodes, and the rules for the work that runs on them."""
+
+    default: bool = False
+    labels: Labels | None = None  # that its nodes have; None: partition=NAME
+    default_time: Period | None = None
+    max_time: Period | None = None
+    max_nodes: Annotated[int, Field(ge=1, strict=True)] | None = None  # for one task
+    max_priority: Priority | None = None  # administrators may ask for any
+    users: tuple[Name, ...] | None = None  # with neither this nor `projects`, everyone may use it
+    projects: tuple[PolicyName, ...] | None = None
+    preemptible: bool = False  # all of its tasks are
+    per_user: LimitSettings = Field(default_factory=LimitSettings)
+    total: LimitSettings = Field(default_factory=LimitSettings)
+
+    @model_validator(mode="after")
+    def _check_times(self) -> Self:
+        if self.default_time and self.max_time and self.default_time > self.max_time:
+            raise ValueError("default_time is longer than max_time")
+        return self
+
+    def node_labels(self, name: str) -> dict[str, str]:
+        """Returns the labels that make a node one of this partition's, which is called `name`."""
+        return {"partition": name} if self.labels is None else self.labels
+
+    def admits(self, user: str, project: str) -> bool:
+        if self.users is None and self.projects is None:
+            return True
+        return user in (self.users or ()) or project in (self.projects or ())
+
+
+class ProjectSettings(LimitSettings):
+    """A group of users whose work shares limits, a budget and a place in fair share."""
+
+    users: tuple[Name, ...] | None = None  # None: anyone may name it, and it is nobody's default
+    weight: Annotated[float, Field(gt=0)] = 1.0
+    cpu_hours: Annotated[float, Field(ge=0)] | None = None  # for each calendar month, in UTC
+    gpu_hours: Annotated[float, Field(ge=0)] | None = None
+
+    def admits(self, user: str) -> bool:
+        return self.users is None or user in self.users
 
 
 class Defaults(StepOptions, JobOptions):
@@ -142,6 +195,37 @@ class SchedulerSettings(Section):
     notify: NotifySettings = Field(default_factory=NotifySettings)
     access: AccessSettings = Field(default_factory=AccessSettings)
     defaults: Defaults = Field(default_factory=Defaults)
+    partitions: dict[PolicyName, PartitionSettings] = Field(default_factory=dict)
+    projects: dict[PolicyName, ProjectSettings] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        defaults = [name for name, each in self.partitions.items() if each.default]
+        if len(defaults) > 1:
+            raise ValueError(f"both {defaults[0]} and {defaults[1]} are the default partition")
+        for name, partition in self.partitions.items():
+            for project in set(partition.projects or ()) - self.projects.keys():
+                raise ValueError(f"partitions.{name}.projects: there is no project {project}")
+        if self.defaults.partition:
+            raise ValueError("defaults.partition: give that partition `default = true` instead")
+        if self.defaults.reservation:
+            raise ValueError("defaults.reservation: a reservation cannot be a default")
+        if self.projects and self.defaults.project not in (None, *self.projects):
+            raise ValueError(f"defaults.project: there is no project {self.defaults.project}")
+        return self
+
+    @cached_property
+    def default_partition(self) -> str | None:
+        return next((name for name, each in self.partitions.items() if each.default), None)
+
+    @cached_property
+    def projects_by_user(self) -> dict[str, list[str]]:
+        """The projects that list each user, in the order of the file."""
+        found: dict[str, list[str]] = {}
+        for name, project in self.projects.items():
+            for user in project.users or ():
+                found.setdefault(user, []).append(name)
+        return found
 
 
 class RebootPlan(Section):

@@ -52,6 +52,10 @@ def launch(node: Node, assign: Assign, settings: SchedulerSettings) -> None:
                 priority=step.priority or 0,
                 time_limit=time_limit or step.time_limit,
                 grace=needs.grace,
+                project=step.project or "",
+                partition=step.partition or "",
+                reservation=step.reservation or "",
+                preemptible=bool(step.preemptible),
             )
         )
         items.append(

@@ -23,7 +23,7 @@ from actors.model.messages import (
     WithdrawJob,
     WithdrawNode,
 )
-from actors.model.records import Caller, ClusterRecord, UsageRecord
+from actors.model.records import Caller, ClusterRecord, Spending, UsageRecord
 from actors.model.settings import SchedulerSettings
 from actors.model.work import OpenRequest
 from actors.scheduler.open_requests import OpenRequests
@@ -75,6 +75,8 @@ class SchedulerActor:
                 return self.placer.update_node(node, None, now)
             case Ran():
                 self.placer.record_run(message)
+            case Spending():
+                pass
             case Found():
                 return self.placer.reclaim(message)
             case Place():

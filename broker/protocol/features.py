@@ -22,4 +22,7 @@ def for_newer_scheduler(options: JobSpec | StepOptions) -> str | None:
     if isinstance(options, JobSpec):
         of_steps = filter(None, map(for_newer_scheduler, options.steps))
         return "--propagate" if options.propagate else next(of_steps, None)
+    for name in ("partition", "project", "reservation", "preemptible"):
+        if getattr(options, name):
+            return f"--{name}"
     return "--no-pin" if options.pin is False else next(iter(for_newer_worker(options)), None)

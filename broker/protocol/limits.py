@@ -36,3 +36,5 @@ SECONDS = 10 * 365 * 86_400
 NUMBER = 2**53 - 1  # the largest integer that every JSON parser reads exactly
 PAGE_ROWS = 1_000
 OUTPUT_CHUNK_BYTES = 2**20
+RESERVATIONS = 1_000  # advance reservations that have not ended
+RESERVED_FOR = 1_000  # users, or projects, of one advance reservation

@@ -26,6 +26,10 @@ class StepOutline(Model):
     on_node: tuple[str, ...] | None = None
     not_on_node: tuple[str, ...] | None = None
     no_rerun: bool | None = None
+    partition: str | None = None
+    project: str | None = None
+    reservation: str | None = None
+    preemptible: bool | None = None
     cwd: OsText | None = None
     output: OsText | None = None
     error: OsText | None = None

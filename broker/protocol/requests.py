@@ -17,10 +17,21 @@ from broker.protocol.events import Announcement
 from broker.protocol.execs import ExecCall, ExecState
 from broker.protocol.ids import JobId, JobIdField, NodeName, Selector, SelectorField
 from broker.protocol.overview import Overview
+from broker.protocol.policy import Overlap, PartitionInfo, ProjectInfo, ReservationInfo
 from broker.protocol.problems import Problem
-from broker.protocol.specs import Annotations, Command, Environment, JobSpec, Name, StepOptions
+from broker.protocol.specs import (
+    Annotations,
+    Command,
+    Environment,
+    JobSpec,
+    Name,
+    Period,
+    PolicyName,
+    StepOptions,
+)
 from broker.protocol.states import Cause, State
 from broker.protocol.units import Duration, SignalName
+from broker.protocol.usage import Grouping, Usage
 from broker.protocol.views import (
     AttemptInfo,
     Event,
@@ -233,6 +244,29 @@ class RemoveNode(Request):
     node: NodeName
 
 
+class AddReservation(Request):
+    """Makes an advance reservation. The reply is `Reserved`."""
+
+    type: Literal["add_reservation"] = "add_reservation"
+    name: PolicyName
+    # Null means every node.
+    nodes: (
+        Annotated[tuple[NodeName, ...], Field(min_length=1, max_length=limits.NODES_NAMED)] | None
+    )
+    begin: WallTime
+    duration: Period
+    users: Annotated[tuple[PolicyName, ...], Field(max_length=limits.RESERVED_FOR)] = ()
+    projects: Annotated[tuple[PolicyName, ...], Field(max_length=limits.RESERVED_FOR)] = ()
+    note: Note | None = None
+
+
+class RemoveReservation(Request):
+    """Removes an advance reservation. The reply is `Done`."""
+
+    type: Literal["remove_reservation"] = "remove_reservation"
+    name: PolicyName
+
+
 class Ping(Request):
     """Asks who the scheduler is, and who it takes the sender to be. The reply is `Pong`."""
 
@@ -297,6 +331,7 @@ class GetOverview(Request):
     # Of a scattered array, give only the tasks that have a node and the first that wait. This is
     # ignored for jobs in `of`, and unless `states` is given and has no state in which a task ends.
     brief: bool = False
+    forecast: bool = False  # give the reasons of waiting tasks their `start`
 
 
 class GetTimeline(Request):
@@ -314,6 +349,40 @@ class GetShares(Request):
 
     type: Literal["get_shares"] = "get_shares"
     after: Number | None = None  # 0 asks for the first page
+
+
+class ListPartitions(Request):
+    """Asks for the partitions, in the order of the settings. The reply is `PartitionPage`."""
+
+    type: Literal["list_partitions"] = "list_partitions"
+    after: Number = 0
+
+
+class ListProjects(Request):
+    """Asks for the projects, in the order of the settings. The reply is `ProjectPage`."""
+
+    type: Literal["list_projects"] = "list_projects"
+    after: Number = 0
+
+
+class ListReservations(Request):
+    """Asks for the advance reservations, the earliest first. The reply is `ReservationPage`."""
+
+    type: Literal["list_reservations"] = "list_reservations"
+    after: Number = 0
+
+
+class GetUsage(Request):
+    """Asks for the charges of a period that the sender may see. The reply is `UsagePage`."""
+
+    type: Literal["get_usage"] = "get_usage"
+    since: WallTime | None = None  # null means the start of this month
+    until: WallTime | None = None  # null means now
+    by: Annotated[tuple[Grouping, ...], Field(max_length=6)] = ("user",)
+    user: Name | None = None  # these three are filters
+    project: Name | None = None
+    partition: Name | None = None
+    after: Number = 0
 
 
 class ListTasks(Request):
@@ -496,6 +565,39 @@ class Shares(Reply):
     next: int | None = None
 
 
+class PartitionPage(Reply):
+    type: Literal["partitions"] = "partitions"
+    partitions: tuple[PartitionInfo, ...]
+    next: int | None = None
+
+
+class ProjectPage(Reply):
+    type: Literal["projects"] = "projects"
+    projects: tuple[ProjectInfo, ...]
+    next: int | None = None
+
+
+class ReservationPage(Reply):
+    type: Literal["reservations"] = "reservations"
+    reservations: tuple[ReservationInfo, ...]
+    next: int | None = None
+
+
+class Reserved(Reply):
+    """Answers `AddReservation`."""
+
+    type: Literal["reserved"] = "reserved"
+    reservation: ReservationInfo
+    overlapping: tuple[Overlap, ...]  # the first few thousand, the longest first
+    overlapping_count: int
+
+
+class UsagePage(Reply):
+    type: Literal["usage"] = "usage"
+    usage: Usage
+    next: int | None = None
+
+
 class TaskPage(Reply):
     type: Literal["tasks"] = "tasks"
     tasks: tuple[TaskInfo, ...]
@@ -547,16 +649,18 @@ class ExecReply(Reply):
 
 JobAction = Cancel | Finish | Requeue | HoldTasks | Release | Signal | Update
 NodeAction = Drain | Resume | RebootNode | RemoveNode
+ReservationAction = AddReservation | RemoveReservation
 Query = (
     Ping | ListJobs | GetJob | ListTasks | GetProgress | ListNodes | GetHistory | FindOutput
     | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec | GetEvents
-    | GetOverview
+    | GetOverview | ListPartitions | ListProjects | ListReservations | GetUsage
 )  # fmt: skip
-AnyRequest = Submit | SubmitMany | JobAction | NodeAction | Query
+AnyRequest = Submit | SubmitMany | JobAction | NodeAction | ReservationAction | Query
 AnyReply = (
     Refused | Submitted | Done | Pong | JobPage | JobReply | TaskPage | ProgressReply | NodeList
     | EventPage | OutputPlace | Output | Checked | RangePage | Timeline | Shares | ExecReply
-    | EventBatch | OverviewPage | Working
+    | EventBatch | OverviewPage | Working | PartitionPage | ProjectPage | ReservationPage
+    | Reserved | UsagePage
 )  # fmt: skip
 
 

@@ -168,6 +168,12 @@ def _check_resource_name(name: str) -> str:
     return name
 
 
+def _check_printable(name: str) -> str:
+    if not name.isprintable():
+        raise ValueError(f"{quote(name)} has a control character in it")
+    return name
+
+
 def _check_annotations(annotations: dict[str, str]) -> dict[str, str]:
     for name in annotations:
         if not re.fullmatch("[A-Za-z][A-Za-z0-9_./-]{0,63}", name):
@@ -189,6 +195,7 @@ Environment = Annotated[
 ]
 PathTemplate = Annotated[OsText, AfterValidator(_check_template)]
 Name = Annotated[str, Field(min_length=1, max_length=limits.NAME_CHARS)]
+PolicyName = Annotated[Name, AfterValidator(_check_printable)]  # of a partition and the like
 Labels = Annotated[dict[Name, Name], Field(max_length=limits.LABELS)]
 Cpus = Annotated[int, Field(ge=1, le=limits.CPUS, strict=True)]
 Period = Annotated[Duration, Field(gt=0)]
@@ -240,6 +247,10 @@ class StepOptions(Model):
     scratch: bool | None = None  # each attempt gets a private, empty folder on its node
     clean_env: bool | None = None  # a login's environment on the node replaces the submitter's
     pin: bool | None = None  # false lets a task use every CPU of a node that pins its tasks
+    partition: PolicyName | None = None
+    project: PolicyName | None = None
+    reservation: PolicyName | Literal[""] | None = None  # an update's empty name leaves one
+    preemptible: bool | None = None
 
 
 class JobOptions(Model):

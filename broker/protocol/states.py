@@ -34,6 +34,7 @@ class Cause(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
     NODE_LOST = "node_lost"
     LAUNCH_FAILED = "launch_failed"
+    PREEMPTED = "preempted"
 
 
 class HoldKind(StrEnum):

@@ -62,6 +62,10 @@ class Waiting(Model):
     detail: str
     advice: str | None = None  # what would help, where the scheduler knows
     exclusions: tuple[Exclusion, ...] | None = None  # left out of listings
+    # The site's rule that holds the task, as a setting's key such as `projects.vision.cpu_hours`,
+    # or as `reservation.NAME`.
+    rule: str | None = None
+    start: datetime | None = None  # a forecast, if one was asked for and time limits allow one
 
 
 class Straggler(Model):

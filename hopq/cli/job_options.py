@@ -36,6 +36,14 @@ step_options = together(
         metavar="K=N",
         help="N of a counted resource for each task, such as a licence.",
     ),
+    click.option("--partition", metavar="NAME", help="Run in this partition, under its rules."),
+    click.option("--project", metavar="NAME", help="Charge this project."),
+    click.option("--reservation", metavar="NAME", help="Run in this advance reservation."),
+    click.option(
+        "--preemptible/--no-preemptible",
+        default=None,
+        help="Use idle room, and be requeued when a task that is not preemptible needs it.",
+    ),
     click.option("--priority", type=int, metavar="N", help="Higher goes first.  [default: 0]"),
     click.option("--time-limit", metavar="T", help="Stop a task after this long, such as 15m."),
     click.option(

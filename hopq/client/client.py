@@ -13,7 +13,9 @@ from broker.protocol.attempts import STREAMS, StreamName
 from broker.protocol.base import Model
 from broker.protocol.events import Announcement
 from broker.protocol.overview import Overview
+from broker.protocol.policy import Overlap, PartitionInfo, ProjectInfo, ReservationInfo
 from broker.protocol.units import format_duration
+from broker.protocol.usage import Grouping, Usage
 from broker.protocol.views import (
     Event,
     JobDetails,
@@ -36,6 +38,7 @@ from hopq.client.targets import Filters, States
 from hopq.client.timeouts import deadline_after, seconds_of
 from hopq.config import credentials as credentials_file
 from hopq.errors import HopqError, InvalidInput, WaitTimeout
+from hopq.specs import reservation
 from hopq.specs.begin import delay_of
 from hopq.specs.options import (
     CommandLine,
@@ -52,6 +55,7 @@ if TYPE_CHECKING:
     from hopq.client.status import Status
 
 _SHORT_POLL = 0.25
+_SEE_RESERVATIONS = "`hopq reservation list` will show which."
 
 
 class Timeline(Model):
@@ -68,6 +72,14 @@ class Shares(Model):
 
     users: tuple[Share, ...]
     resources: tuple[ResourceInfo, ...]  # the resources that are counted across the cluster
+
+
+class Reserved(Model):
+    """A new advance reservation, as `Client.add_reservation` returns it."""
+
+    reservation: ReservationInfo
+    overlapping: tuple[Overlap, ...]  # the tasks that may run into it; the first few thousand
+    overlapping_count: int
 
 
 class Client:
@@ -135,6 +147,90 @@ class Client:
         pages = list(self._connection.pages(rq.GetShares, rq.Shares, after=0))
         users = {share.user: share for page in pages for share in page.users}
         return Shares(users=tuple(users.values()), resources=pages[0].resources)
+
+    def partitions(self) -> list[PartitionInfo]:
+        """Returns the partitions that the settings declare, with their limits and their use now."""
+        targets.require_upgrade(self._connection, "list partitions")
+        pages = self._connection.pages(rq.ListPartitions, rq.PartitionPage)
+        return [each for page in pages for each in page.partitions]
+
+    def projects(self) -> list[ProjectInfo]:
+        """Returns the projects that the settings declare, with their limits and their use now."""
+        targets.require_upgrade(self._connection, "list projects")
+        pages = self._connection.pages(rq.ListProjects, rq.ProjectPage)
+        return [each for page in pages for each in page.projects]
+
+    def usage(
+        self,
+        *,
+        since: datetime | float | None = None,
+        until: datetime | float | None = None,
+        by: Grouping | Sequence[Grouping] = "user",
+        user: str | None = None,
+        project: str | None = None,
+        partition: str | None = None,
+    ) -> Usage:
+        """Returns what was charged in a period, with a row for each group.
+
+        The period is this month by default. Only administrators see the usage of other users,
+        outside their own projects.
+        """
+        targets.require_upgrade(self._connection, "report usage")
+        first, *rest = self._connection.pages(
+            rq.GetUsage,
+            rq.UsagePage,
+            since=since.timestamp() if isinstance(since, datetime) else since,
+            until=until.timestamp() if isinstance(until, datetime) else until,
+            by=targets.as_list(by),
+            user=user,
+            project=project,
+            partition=partition,
+        )
+        rows = tuple(row for page in (first, *rest) for row in page.usage.rows)
+        return first.usage.model_copy(update={"rows": rows})
+
+    # Advance reservations
+
+    def reservations(self) -> list[ReservationInfo]:
+        """Returns the advance reservations that have not ended, the earliest first."""
+        targets.require_upgrade(self._connection, "list reservations")
+        pages = self._connection.pages(rq.ListReservations, rq.ReservationPage)
+        return [each for page in pages for each in page.reservations]
+
+    def add_reservation(
+        self,
+        name: str,
+        *,
+        nodes: Sequence[str] | str,
+        begin: datetime | Seconds,
+        duration: Seconds,
+        users: Sequence[str] | str = (),
+        projects: Sequence[str] | str = (),
+        note: str | None = None,
+    ) -> Reserved:
+        """Reserves nodes, or "all", for some users and projects, or with neither for maintenance.
+
+        `begin` is as for `submit`. No running task is stopped. The result lists those that may
+        still be running when the reservation begins.
+        """
+        targets.require_upgrade(self._connection, "make reservations")
+        fields = reservation.fields(nodes, begin, users, projects, self.now().timestamp())
+        reply = self._connection.change(
+            rq.AddReservation,
+            rq.Reserved,
+            _SEE_RESERVATIONS,
+            name=name,
+            duration=duration,
+            note=note,
+            **fields,
+        )
+        return Reserved(**{key: getattr(reply, key) for key in Reserved.model_fields})
+
+    def remove_reservation(self, name: str) -> Outcome:
+        """Removes an advance reservation. The tasks that run in it go on."""
+        targets.require_upgrade(self._connection, "remove reservations")
+        reply = self._connection.change(rq.RemoveReservation, rq.Done, _SEE_RESERVATIONS, name=name)
+        return reply.outcomes[0]
 
     # Submitting
 
@@ -300,6 +396,7 @@ class Client:
         all: bool = False,
         since: datetime | float | None = None,
         brief: bool = False,
+        forecast: bool = False,
     ) -> Iterator[Overview]:
         """Yields many jobs with their tasks, in few requests. A large job comes in several parts.
 
@@ -310,6 +407,8 @@ class Client:
         `brief` applies if no id is given and `state` asks only for tasks that have not ended. Of
         an array whose tasks alternate between states thousands of times, it leaves out all but the
         first waiting tasks. The step's `unlisted` counts them.
+
+        With `forecast`, the reason of a waiting task has a `start` if time limits allow one.
         """
         selectors = [targets.selector(each) for each in ids]
         for batch in targets.in_batches(selectors) or [[]]:  # no ids means every job
@@ -323,6 +422,7 @@ class Client:
                 since=since.timestamp() if isinstance(since, datetime) else since,
                 ended=all or since is not None,
                 brief=brief,
+                forecast=forecast,
             ):
                 yield from page.jobs
 

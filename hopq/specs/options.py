@@ -72,6 +72,10 @@ class UpdateOptions(TypedDict, total=False):
     scratch: bool | None
     clean_env: bool | None
     pin: bool | None
+    partition: str | None
+    project: str | None
+    reservation: str | None
+    preemptible: bool | None
 
 
 class PerStepOptions(UpdateOptions, total=False):
@@ -162,13 +166,13 @@ def _convert(name: str, value: Any, native: bool) -> Any:
         case "cwd" | "output" | "error":
             return _path(name, value, native)
         case "propagate":
-            return _names(value)
+            return names_in(value)
         case "on_node" | "not_on_node":
-            return _node_names(value) or None
+            return node_names_in(value) or None
         case "notify":
-            return _names(value) or None
+            return names_in(value) or None
         case "after" | "after_any" | "after_failure" | "after_each" | "once":
-            names = _names(value)
+            names = names_in(value)
             if "" in names:  # as from a shell variable that was never set
                 raise ValueError("an entry is empty")
             return names or None
@@ -187,7 +191,7 @@ def _convert(name: str, value: Any, native: bool) -> Any:
     return value
 
 
-def _names(value: Any) -> list[str]:
+def names_in(value: Any) -> list[str]:
     """Returns the names in one value or several. Each value may be a comma-separated list."""
     single = isinstance(value, str | Mapping) or hasattr(value, "id")
     several = [value] if single or not isinstance(value, Iterable) else value
@@ -195,9 +199,9 @@ def _names(value: Any) -> list[str]:
     return [part.strip() for text in texts for part in text.split(",")]
 
 
-def _node_names(value: Any) -> list[str]:
+def node_names_in(value: Any) -> list[str]:
     """Returns the names in one value or several, with any ranges such as `n[1-4]` expanded."""
-    names = _names(value)
+    names = names_in(value)
     text = ",".join(names)
     return node_list.expand(text, limits.NODES_NAMED) if "[" in text else names
 

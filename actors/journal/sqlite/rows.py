@@ -20,6 +20,7 @@ from actors.model.effects import (
     SavePublished,
     SaveReply,
     SaveRequest,
+    SaveReservation,
     SaveRuns,
     SaveSpec,
     SaveStep,
@@ -90,6 +91,8 @@ def _coalesce(writes: Sequence[Write]) -> list[Write]:
                 kept["step", write.job, write.step] = write
             case SaveWork():
                 kept["work", write.job] = write
+            case SaveReservation():
+                kept["reservation", write.name] = write
             case NodeRecord():
                 kept["node", write.name] = write
             case DropParked():
@@ -165,8 +168,12 @@ def _rows_for(write: Write) -> Iterator[tuple[str, Row]]:
             yield "INSERT INTO dependents VALUES (?, ?, ?, ?)", (parent, job, by_index, text)
         case NodeRecord():
             yield "REPLACE INTO nodes VALUES (?, ?)", (write.name, dump(write))
-        case UsageRecord(user, usage, at):
-            yield "REPLACE INTO usage VALUES (?, ?, ?)", (user, usage, at)
+        case UsageRecord(user, usage, at, project):
+            yield "REPLACE INTO usage VALUES (?, ?, ?, ?)", (user, usage, at, project)
+        case SaveReservation(name, None):
+            yield "DELETE FROM reservations WHERE name = ?", (name,)
+        case SaveReservation(name, reservation):
+            yield "REPLACE INTO reservations VALUES (?, ?)", (name, dump(reservation))
         case Notice():
             yield "INSERT INTO notices (notice) VALUES (?)", (dump(write),)
         case DropNotice(number):

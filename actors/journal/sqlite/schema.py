@@ -176,6 +176,17 @@ MIGRATIONS = [
     ALTER TABLE attempts ADD COLUMN terms TEXT;
     CREATE INDEX attempts_by_node ON attempts (node, ended) WHERE ended IS NOT NULL;
     """,
+    """
+    -- Fair share keeps a user's usage apart for each project.
+    ALTER TABLE usage RENAME TO old_usage;
+    CREATE TABLE usage (
+        user TEXT, usage REAL NOT NULL, at REAL NOT NULL, project TEXT, PRIMARY KEY (user, project)
+    ) WITHOUT ROWID;
+    INSERT INTO usage SELECT user, usage, at, '' FROM old_usage;
+    DROP TABLE old_usage;
+
+    CREATE TABLE reservations (name TEXT PRIMARY KEY, record TEXT NOT NULL);
+    """,
 ]
 
 

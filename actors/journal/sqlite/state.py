@@ -3,7 +3,7 @@
 import contextlib
 import json
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -21,12 +21,14 @@ from actors.model.effects import SaveSpec, Write
 from actors.model.parked import Parked
 from actors.model.records import (
     VERSIONED_OPTIONS,
+    AdvanceReservation,
     Assignment,
     ClockRecord,
     ClusterRecord,
     JobRecord,
     NodeRecord,
     Notice,
+    Spending,
     StepRecord,
     UsageRecord,
 )
@@ -100,7 +102,15 @@ class SqliteState:
         return None if text is None else self._db.load_if_valid(ClockRecord, text)
 
     def usage(self) -> list[UsageRecord]:
-        return [UsageRecord(*row) for row in self._db.rows("SELECT user, usage, at FROM usage")]
+        rows = self._db.rows("SELECT user, usage, at, project FROM usage")
+        return [UsageRecord(*row) for row in rows]
+
+    def reservations(self) -> list[AdvanceReservation]:
+        rows = self._db.rows("SELECT record FROM reservations")
+        return [self._db.load_essential(AdvanceReservation, text) for (text,) in rows]
+
+    def spending(self, projects: Iterable[str]) -> list[Spending]:
+        return []
 
     def holdings(self, user: str) -> Holdings:
         rows = self._db.rows("SELECT jobs, steps, size FROM holdings WHERE owner = ?", user)

@@ -1,0 +1,43 @@
+"""What users are told about past usage."""
+
+from datetime import datetime
+from typing import Literal
+
+from broker.protocol.base import Model
+
+Grouping = Literal["user", "project", "partition", "node", "month", "day"]
+
+
+class UsageRow(Model):
+    """What one group's attempts were charged. Only the keys that were grouped by are set."""
+
+    user: str | None = None
+    project: str | None = None  # it is empty for the work of no project
+    partition: str | None = None  # likewise
+    node: str | None = None
+    month: str | None = None  # such as 2031-01
+    day: str | None = None  # such as 2031-01-20
+    attempts: int
+    cpu_seconds: float  # held
+    cpu_time: float  # used
+    gpu_seconds: float
+    memory_byte_seconds: float
+
+
+class Utilisation(Model):
+    """What all users held in a period, beside what the cluster's nodes offered."""
+
+    cpu_seconds: float
+    cpu_seconds_offered: float  # including the time that nodes were down
+    cpu_seconds_down: float
+    gpu_seconds: float
+    gpu_seconds_offered: float
+
+
+class Usage(Model):
+    """The charges of a period, which is a run of whole days in UTC."""
+
+    since: datetime
+    until: datetime
+    rows: tuple[UsageRow, ...]
+    cluster: Utilisation
