@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import assert_never
 
-from actors.job import node_reports, outcomes, slices, stragglers
+from actors.job import node_reports, outcomes, preemption, slices, stragglers
 from actors.job.controls import Selection
 from actors.job.event_buffer import Details, EventBuffer
 from actors.job.job import Job, first_work
@@ -41,6 +41,7 @@ from actors.model.messages import (
     Now,
     NowhereLeft,
     ParentUpdate,
+    Preempted,
     Reclaim,
     Reclaimed,
     RefreshDemands,
@@ -202,6 +203,8 @@ class JobActor:
                 self._reclaim(job, message)
             case Evict():
                 self._evict(job, message, now)
+            case Preempted():
+                preemption.give_way(job, message, self._settings.scheduling.preempt_grace, now)
             case AddDependent():
                 job.emit(*job.dependents.add(message))
             case ParentUpdate(parent, verdict, finished):

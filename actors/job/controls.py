@@ -87,6 +87,8 @@ class Selection:
                 return status
             self._affect(span, status, ruling)
             why = Details(status.attempt, phase.node, ruling.by, message=describe_stop(ruling))
+            if ruling.preempted_for:
+                why = why._replace(cause=Cause.PREEMPTED, message=ruling.message)
             step.add_event("task.stopping", span, why)
             straggling = None if isinstance(phase, Dispatched) else phase.straggling
             return replace(status, phase=Stopping(phase.node, ruling, phase.hold, straggling))

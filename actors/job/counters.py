@@ -52,8 +52,10 @@ def _requeue_cause(old: TaskStatus, new: TaskStatus) -> str | None:
     match old.visible_phase:
         case Running() if new.cause is Cause.NODE_LOST:
             return "node_lost"
-        case Running() if new.failures > old.failures:
+        case Running() | Stopping() if new.failures > old.failures:
             return "retry"
+        case Stopping(stop=stop) if stop.preempted_for:
+            return "preempted"
         case Stopping(stop=stop) if stop.kind is StopKind.REQUEUE:
             return "request"
         case Ended():

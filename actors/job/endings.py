@@ -35,7 +35,7 @@ def _hold_details(status: TaskStatus, hold: Hold) -> Details:
 
 def _held_on_return(held: Details, why: Details) -> Details:
     """Adds to a hold's event what brought the tasks back, since no `task.queued` will say it."""
-    if why.cause is Cause.NODE_LOST:
+    if why.cause in (Cause.NODE_LOST, Cause.PREEMPTED):
         return why._replace(by=held.by, message=f"{held.message}; {why.message}")
     if why.by and why.message:
         return held._replace(message=f"{held.message}; requeued by {why.by}: {why.message}")
@@ -67,7 +67,8 @@ def complete_stop(step: Step, span: Span, status: TaskStatus, stop: Stop, ran: b
     that did not is `canceled`. A stop of a whole job or step leaves a task that did not run in the
     queue, with the tasks that were never dispatched.
     """
-    why = Details(by=stop.by, message=stop.message)
+    cause = Cause.PREEMPTED if stop.preempted_for else None
+    why = Details(by=stop.by, cause=cause, message=stop.message)
     if ran:
         why = why._replace(attempt=status.attempt, node=status.node)
     elif not (stop.kind is StopKind.FINISH and status.attempt):  # that one shows its last attempt

@@ -128,7 +128,7 @@ def _apply_results(
             job.hooks.interrupted(node, attempt, result.error)
         else:
             job.hooks.ended(attempt, result)
-        job.emit(AttemptRecord(attempt, node, result, _terms_of(status)))
+        job.emit(_record_of(attempt, node, result, status))
     for (step, _, _), results in groups.items():
         for span in _consecutive(results):
             outcomes.ended(step, node, span, [results[at] for at in span], settings, now)
@@ -149,8 +149,7 @@ def _apply_interruptions(
         if loss.start:
             end = {"ended": now.wall, "cause": Cause.NODE_LOST, "error": loss.why}
             result = Result.model_validate(dict(loss.start) | end)
-            terms = _terms_of(_status_of(job, loss.attempt))
-            job.emit(AttemptRecord(loss.attempt, node, result, terms))
+            job.emit(_record_of(loss.attempt, node, result, _status_of(job, loss.attempt)))
         if loss.attempt.step in HOOK_STEPS:
             hooks.interrupted(node, loss.attempt, loss.why)
         else:
@@ -170,11 +169,17 @@ def _status_of(job: Job, attempt: Attempt) -> TaskStatus | None:
     return step.table[step.spec.indices.position(attempt.array_index)]
 
 
-def _terms_of(status: TaskStatus | None) -> AttemptTerms:
-    """Returns what is kept with an attempt's result. Its task must not have moved on yet."""
+def _record_of(
+    attempt: Attempt, node: str, result: Result, status: TaskStatus | None
+) -> AttemptRecord:
+    """Returns what is kept of an attempt that has ended. Its task must not have moved on yet."""
     if status is None:
-        return AttemptTerms()
-    return AttemptTerms(status.version, status.own_limit, status.stop)
+        return AttemptRecord(attempt, node, result)
+    stop = outcomes.deciding_stop(status, result)
+    if stop and stop.preempted_for and result.cause is Cause.CANCELED:  # as keepers call any stop
+        result = result.model_copy(update={"cause": Cause.PREEMPTED})
+    terms = AttemptTerms(status.version, status.own_limit, stop)
+    return AttemptRecord(attempt, node, result, terms)
 
 
 def _report_run_times(job: Job, updates: AttemptUpdates) -> None:

@@ -26,7 +26,7 @@ from actors.model.transitions import Trigger
 from broker.protocol.attempts import Result
 from broker.protocol.states import Cause, HoldKind, State
 from broker.protocol.units import format_duration, format_signal
-from broker.protocol.views import Hold, when
+from broker.protocol.views import Hold, Stop, when
 
 _FIRST_RETRY_DELAY = 1.0
 _MAX_RETRY_DELAY = 600.0
@@ -34,6 +34,8 @@ _HOW_STOPPED = {
     "killed": "it was killed",
     "unkillable": "a process of it could not be killed",
 }
+# The causes that a keeper gives an attempt which has exited, or met a limit, before any stop order.
+_OWN_ENDINGS = (None, Cause.EXIT_CODE, Cause.SIGNAL, Cause.TIME_LIMIT, Cause.OUT_OF_MEMORY)
 
 
 def describe_failure(result: Result) -> str | None:
@@ -45,6 +47,16 @@ def describe_failure(result: Result) -> str | None:
     if result.signal:
         return f"ended by {format_signal(result.signal)}"
     return f"exit code {result.exit_code}" if result.exit_code else None
+
+
+def deciding_stop(status: TaskStatus, result: Result) -> Stop | None:
+    """Returns the stop that decides what becomes of a task whose attempt has this result.
+
+    A person's request decides even if it came too late. A preemption that came too late does not:
+    a task that had finished must not run again, and a failure of its own must count.
+    """
+    stop = status.stop
+    return None if stop and stop.preempted_for and result.cause in _OWN_ENDINGS else stop
 
 
 def started(step: Step, node: str, number: int, tasks: range, now: Now) -> None:
@@ -89,7 +101,7 @@ def ended(
         phase = status.phase
         if isinstance(phase, Abandoned):
             return replace(status, phase=phase.then)
-        if isinstance(phase, Stopping):
+        if isinstance(phase, Stopping) and deciding_stop(status, result):
             if how := _HOW_STOPPED.get(result.stopped or ""):
                 step.add_event("task.killed", span, Details(result.attempt, node, message=how))
             ran = result.cause is not Cause.LAUNCH_FAILED

@@ -157,7 +157,7 @@ class MetricsCollector:
             self._outcomes[facts.cause or "finished"] += 1
             if facts.stopped:
                 self._stops[facts.stopped] += 1
-            if facts.cause is not Cause.CANCELED:
+            if facts.cause not in (Cause.CANCELED, Cause.PREEMPTED):
                 (self._failed_on if facts.cause else self._finished_on)[node] += 1
             if facts.cause is Cause.LAUNCH_FAILED:
                 self._launch_failures["node" if facts.node_fault else "job"] += 1

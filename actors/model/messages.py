@@ -254,6 +254,15 @@ class Evict:
     message: str
 
 
+@dataclass(frozen=True, slots=True)
+class Preempted:
+    """The node actor has ordered these attempts to stop, so that another job gets their room."""
+
+    attempts: list[Attempt]
+    for_job: JobId
+    for_owner: str
+
+
 # To a node actor.
 
 
@@ -352,7 +361,7 @@ SchedulerMessage = (
 # The messages that can change a job which exists.
 JobChange = (
     ApplyAction | Continue | Grant | GrantWithheld | AttemptUpdates | NowhereLeft | Reclaim | Evict
-    | AddDependent | ParentUpdate | Restored | TimerFired
+    | Preempted | AddDependent | ParentUpdate | Restored | TimerFired
 )  # fmt: skip
 JobMessage = Create | JobChange | Announce | RefreshDemands | Flush
 

@@ -105,7 +105,7 @@ TASK_TRANSITIONS: Mapping[type[Phase], Mapping[Trigger, tuple[type[Phase], ...]]
         Trigger.AMEND: (Running,),
     },
     Stopping: {
-        Trigger.EXIT: (Blocked, Ready, Ended),
+        Trigger.EXIT: (Blocked, Deferred, Ready, Ended),  # it may have failed before a preemption
         Trigger.FAIL_LAUNCH: (Blocked, Ready, Ended),
         Trigger.RETURN: (Blocked, Ready, Ended),
         Trigger.LOSE: (Blocked, Ready, Ended),

@@ -14,6 +14,7 @@ from actors.model.messages import (
     NodeMessage,
     NodeRequest,
     Now,
+    Preempt,
     RebootFailed,
     Reclaimed,
     SendSignal,
@@ -93,6 +94,8 @@ class NodeActor:
                     node.mark_reclaimed(assignment)
             case Halt():
                 orders.halt(node, message)
+            case Preempt():
+                orders.preempt(node, message, self._settings)
             case Recall():
                 orders.recall_backlog(node, message)
             case SendSignal():

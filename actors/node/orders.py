@@ -4,21 +4,25 @@ A launch, a stop, a recall and a time limit are stored with the assignment. If t
 reconciling repairs that. A signal is sent once.
 """
 
+from collections import defaultdict
 from dataclasses import replace
 
 from actors.model.demand import Recall, needs_of
-from actors.model.messages import Assign, Halt, SendSignal, SetTimeLimit
-from actors.model.records import Assignment
+from actors.model.effects import TellJob
+from actors.model.messages import Assign, Halt, Preempt, Preempted, SendSignal, SetTimeLimit
+from actors.model.records import Assignment, Attempt
 from actors.model.settings import SchedulerSettings
 from actors.node.node import Node
+from broker.protocol.ids import JobId
 from broker.protocol.node_messages import (
     Launch,
     LaunchItem,
     LimitAttempts,
     SignalAttempts,
     StopAttempts,
+    StopOrder,
 )
-from broker.protocol.states import NodeState
+from broker.protocol.states import NodeState, StopKind
 from broker.protocol.upstream import Results
 
 # A worker has no use for these options, which grow with the job and would travel in every launch.
@@ -92,10 +96,41 @@ def halt(node: Node, message: Halt) -> None:
     order = message.order
     assignments = [a for a in node.find(message.attempts) if order or a.start is None]
     for assignment in assignments:
-        node.put(replace(assignment, order=order or assignment.order, recalled=True))
+        node.put(replace(assignment, order=_replacing(assignment.order, order), recalled=True))
     if assignments and not message.broadcast:
         seqs = tuple(assignment.seq for assignment in assignments)
         node.send(StopAttempts(epoch=node.record.epoch, seqs=seqs, order=order))
+
+
+def _replacing(old: StopOrder | None, new: StopOrder | None) -> StopOrder | None:
+    """Returns the order that is in force after `new`. A limit that a preemption has set stays."""
+    if old and new and old.stage_limit is not None:
+        return new.model_copy(update={"stage_limit": old.stage_limit})
+    return new or old
+
+
+def preempt(node: Node, message: Preempt, settings: SchedulerSettings) -> None:
+    """Orders attempts to give way, and tells their jobs.
+
+    An attempt that is already being stopped keeps its order, with a limit on each stage. The node
+    does not wait for the jobs to agree, so even a job that cannot be read gives its room up.
+    """
+    limit = {"stage_limit": settings.scheduling.preempt_grace}
+    usual = StopOrder(kind=StopKind.REQUEUE, preempted=True)
+    by_order: dict[StopOrder, list[int]] = defaultdict(list)
+    by_job: dict[JobId, list[Attempt]] = defaultdict(list)
+    for seq in message.seqs:
+        victim = node.assignments.get(seq)
+        if victim is None or victim.lost or victim.preempted_for or not victim.preemptible:
+            continue
+        order = (victim.order or usual).model_copy(update=limit)
+        node.put(replace(victim, order=order, recalled=True, preempted_for=message.for_step))
+        by_order[order].append(seq)
+        by_job[victim.attempt.job].append(victim.attempt)
+    for order, seqs in by_order.items():
+        node.send(StopAttempts(epoch=node.record.epoch, seqs=tuple(seqs), order=order))
+    for job, attempts in by_job.items():
+        node.emit(TellJob(job, Preempted(attempts, message.for_step[0], message.for_owner)))
 
 
 def recall_backlog(node: Node, message: Recall) -> None:

@@ -123,7 +123,9 @@ def answer(
             continue
         assignment = placed[seq]
         if order := assignment.order:
-            if seq in frozen or seq not in (forced if order.force else stopping):
+            # A heartbeat does not say which of the orders to a preempted attempt have arrived.
+            is_obeyed = seq in (forced if order.force else stopping) and order.stage_limit is None
+            if seq in frozen or not is_obeyed:
                 stops[order].append(seq)
         elif assignment.recalled and seq in waiting:
             stops[None].append(seq)

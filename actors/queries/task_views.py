@@ -183,7 +183,7 @@ def _outcome(result: Result, stop: Stop | None) -> tuple[State, Cause | None]:
         return State.FAILED if result.cause else State.FINISHED, result.cause
     if stop.kind is StopKind.FINISH:
         return State.FINISHED, None
-    return State.FAILED, Cause.CANCELED
+    return State.FAILED, Cause.PREEMPTED if stop.preempted_for else Cause.CANCELED
 
 
 def _file_fields(record: AttemptRecord) -> dict[str, Any]:

@@ -14,6 +14,7 @@ def for_newer_worker(step: StepOptions) -> tuple[str, ...]:
     """
     flags: tuple[str, ...] = ("--scratch",) if step.scratch else ()
     flags += ("--clean-env",) if step.clean_env else ()
+    flags += ("--preemptible",) if step.preemptible else ()  # it must be warned, and stop in time
     return (*flags, "--warn-target") if step.warn_target == "command" else flags
 
 
@@ -22,7 +23,7 @@ def for_newer_scheduler(options: JobSpec | StepOptions) -> str | None:
     if isinstance(options, JobSpec):
         of_steps = filter(None, map(for_newer_scheduler, options.steps))
         return "--propagate" if options.propagate else next(of_steps, None)
-    for name in ("partition", "project", "reservation", "preemptible"):
+    for name in ("partition", "project", "reservation"):
         if getattr(options, name):
             return f"--{name}"
     return "--no-pin" if options.pin is False else next(iter(for_newer_worker(options)), None)

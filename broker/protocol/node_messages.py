@@ -164,6 +164,10 @@ class StopOrder(Model):
     kind: StopKind
     force: bool = False  # kill at once
     grace: Duration | None = None  # overrides the step's
+    preempted: bool = False  # the step's warning signal and its warning period come first
+    # Another task waits for the room. So the warning period, `on_stop` and the grace period may
+    # each take this long at most, whichever order began the stop and whatever orders follow.
+    stage_limit: Duration | None = None
 
 
 class CancelJob(Message):

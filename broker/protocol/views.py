@@ -44,6 +44,7 @@ class Stop(Model):
     let_run: bool = False
     whole_job: bool = False
     whole_step: bool = False  # the step reached its `max_failures`
+    preempted_for: JobId | None = None  # if this is a preemption, the job that gets the room
 
 
 class Exclusion(Model):
@@ -181,7 +182,7 @@ class Stretch(Model):
     started: datetime
     ended: datetime | None = None
     cause: Cause | None = None
-    stop_kind: StopKind | None = None  # the request that ended it; any of them causes `canceled`
+    stop_kind: StopKind | None = None  # the request that ended it, as `canceled` or `preempted`
 
 
 class Share(Model):

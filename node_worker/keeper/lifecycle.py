@@ -1,6 +1,7 @@
 """The state machine of one attempt: its prolog, its run, the stop sequence and its epilog.
 
-    PROLOG -> LAUNCH -> RUNNING -> ON_STOP -> GRACE -> KILL -> ON_END -> EPILOG -> CLOSING -> DONE
+    PROLOG -> LAUNCH -> RUNNING -> WARNING -> ON_STOP -> GRACE -> KILL
+           -> ON_END -> EPILOG -> CLOSING -> DONE
 
 A phase is skipped if it has nothing to do. An attempt goes to KILL from any phase when it must end
 at once, and moves on as soon as it has no process left. What a later script leaves behind is killed
@@ -16,7 +17,14 @@ from enum import Enum, auto
 from typing import Literal, Protocol, assert_never
 
 from node_worker.keeper.errors import LaunchError, name_exhausted
-from node_worker.keeper.protocol import AttemptOrder, EndFacts, PlanLine, ScriptRole
+from node_worker.keeper.protocol import (
+    AttemptOrder,
+    EndFacts,
+    PlanLine,
+    ScriptRole,
+    StopLine,
+    WarningSignal,
+)
 
 Role = Literal["task"] | ScriptRole
 
@@ -71,6 +79,7 @@ class LifecyclePhase(Enum):
     PROLOG = auto()  # the site's prolog runs, or has ended and the task is about to start
     LAUNCH = auto()  # the task's folder is entered, its output opened and its program loaded
     RUNNING = auto()
+    WARNING = auto()  # the task is being preempted, and has been sent its warning signal
     ON_STOP = auto()  # the step's `on_stop` command runs beside the task
     GRACE = auto()  # the stop signal has been sent
     KILL = auto()
@@ -80,9 +89,12 @@ class LifecyclePhase(Enum):
     DONE = auto()  # `result` is final
 
 
+# The stages of the stop sequence, whose lengths the user chooses.
+_STAGES = (LifecyclePhase.WARNING, LifecyclePhase.ON_STOP, LifecyclePhase.GRACE)
 # The phases in which the user's processes are allowed to run.
-LIVE = (LifecyclePhase.RUNNING, LifecyclePhase.ON_STOP, LifecyclePhase.GRACE)
+LIVE = (LifecyclePhase.RUNNING, *_STAGES)
 _BEFORE_START = (LifecyclePhase.PROLOG, LifecyclePhase.LAUNCH)
+_BEFORE_STOP = (LifecyclePhase.RUNNING, LifecyclePhase.WARNING)
 _ENDING = (LifecyclePhase.KILL, LifecyclePhase.CLOSING, LifecyclePhase.DONE)
 
 
@@ -115,7 +127,8 @@ class Lifecycle:
         self._task_began = _NEVER
         self._deadline = _NEVER  # for the current phase; RUNNING has the time limit instead
         self._grace = plan["grace"]
-        self._warned = False
+        self._stage_limit = _NEVER  # the longest that each of `_STAGES` may take
+        self._warned = False  # of its time limit
         self._task: int | None = None  # the pid of the task's command, until it exits
         self._script: tuple[int, ScriptRole] | None = None  # the latest script, until it exits
         self._end_reason: str | None = None  # why the running task was stopped, for `on_end`
@@ -167,7 +180,7 @@ class Lifecycle:
             case "renew":
                 self._renew(order["lease"], order["thaw"], now)
             case "stop":
-                self._stop("canceled", order["reason"], order["force"], order["grace"], now)
+                self._obey_stop(order, now)
             case "discard":
                 self.lose(order["why"], None, now)
             case "evict":
@@ -246,6 +259,9 @@ class Lifecycle:
                 self.phase = LifecyclePhase.DONE
             return self._deadline + self._frozen_for
         task_is_next = phase is LifecyclePhase.PROLOG and self._script is None
+        is_warned = phase is LifecyclePhase.WARNING and not self.is_frozen and self._may_run(now)
+        if is_warned:  # `on_stop` is still to come, even if the warning has ended every process
+            return min(self._watch_warning(clock, now) + self._frozen_for, self._freeze_time())
         if not alive and not task_is_next:
             self._wrap_up(now)
         elif self._frozen_at is not None:
@@ -270,7 +286,7 @@ class Lifecycle:
 
     def _watch_launch(self, clock: float, now: float) -> float:
         """Ends a launch that takes too long. Returns the next deadline, on `clock`."""
-        limit = self._task_began + (self.time_limit or _NEVER)
+        limit = self._limit_due()
         if clock >= limit:
             self.result |= {"cause": "time_limit", "stopped": "killed", "error": _LIMIT_IN_LAUNCH}
             self.result["run_time"] = clock - self._task_began
@@ -285,7 +301,7 @@ class Lifecycle:
         if self._task is None:  # the command has exited, and has left processes behind
             self._begin_grace(now)
             return _NEVER
-        limit = self._task_began + (self.time_limit or _NEVER)
+        limit = self._limit_due()
         if clock >= limit:
             self.result["cause"] = self._end_reason = "time_limit"
             self._begin_stop("time_limit", now)
@@ -297,11 +313,25 @@ class Lifecycle:
                 return warn_at
             if not self._warned:
                 self._warned = True
-                if warning.get("target") == "command":
-                    self._processes.signal(warning["signal"], only=self._task)
-                else:
-                    self._processes.signal(warning["signal"])
+                self._warn(warning)
         return limit
+
+    def _watch_warning(self, clock: float, now: float) -> float:
+        """Ends the warning period when it is due, or when the command has exited."""
+        due = min(self._deadline, self._limit_due())
+        if clock >= due or self._task is None:
+            assert self._end_reason is not None
+            self._begin_stop(self._end_reason, now)
+        return due
+
+    def _limit_due(self) -> float:
+        return self._task_began + (self.time_limit or _NEVER)
+
+    def _warn(self, warning: WarningSignal) -> None:
+        if warning.get("target") == "command":
+            self._processes.signal(warning["signal"], only=self._task)
+        else:
+            self._processes.signal(warning["signal"])
 
     def _end_waiting(self, now: float) -> None:
         """Leaves a phase whose script has exited or whose time is up, while processes remain."""
@@ -355,6 +385,21 @@ class Lifecycle:
 
     # The stop sequence, in order.
 
+    def _obey_stop(self, order: StopLine, now: float) -> None:
+        """Carries out a stop order. A repeat of one changes nothing."""
+        self._stage_limit = min(self._stage_limit, order.get("stage_limit", _NEVER))
+        if self.phase in _STAGES:
+            self._deadline = min(self._deadline, self._clock(now) + self._stage_limit)
+        warning = self._plan.get("warn_signal") if order.get("warn") else None
+        can_react = self._task is not None and not self.is_frozen and not order["force"]
+        if not (warning and can_react and self.phase in _BEFORE_STOP):
+            self._stop("canceled", order["reason"], order["force"], order["grace"], now)
+        elif self.phase is LifecyclePhase.RUNNING:
+            self.stopping, self._end_reason = True, order["reason"]
+            self.result |= {"cause": "canceled", "stopped": "within_grace"}
+            self._warn(warning)
+            self._enter(LifecyclePhase.WARNING, warning["before"], now)
+
     def _stop(self, cause: str, reason: str, force: bool, grace: float | None, now: float) -> None:
         """Begins the stop sequence, or hastens one that has begun.
 
@@ -372,6 +417,8 @@ class Lifecycle:
             return
         if self.phase is LifecyclePhase.RUNNING and self._task is not None:
             self.result["cause"], self._end_reason = cause, reason
+        elif self.phase is LifecyclePhase.WARNING:
+            self._end_reason = reason
         if self.is_frozen or (force and cause == "node_lost"):
             self._end_reason = None  # the task may be running elsewhere, with the same output
         if self.phase not in LIVE:
@@ -382,7 +429,7 @@ class Lifecycle:
             self._begin_kill(now)
         else:
             self._grace = self._grace if grace is None else grace
-            if self.phase is LifecyclePhase.RUNNING:
+            if self.phase in _BEFORE_STOP:
                 self._begin_stop(reason, now)
             elif self.phase is LifecyclePhase.GRACE:
                 self._deadline = min(self._deadline, self._clock(now) + self._grace)
@@ -437,6 +484,8 @@ class Lifecycle:
         self._enter(LifecyclePhase.CLOSING, min(self._plan["kill_timeout"], _LONGEST_CLOSING), now)
 
     def _enter(self, phase: LifecyclePhase, timeout: float, now: float) -> None:
+        if phase in _STAGES:
+            timeout = min(timeout, self._stage_limit)
         self.phase, self._deadline = phase, self._clock(now) + timeout
 
     # The lease and the attempt's clock.

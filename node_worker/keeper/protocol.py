@@ -184,6 +184,11 @@ class StopLine(TypedDict):
     reason: str  # `on_stop` finds this in HOPQ_CAUSE
     force: bool
     grace: float | None  # in place of the plan's
+    # The plan's warning signal comes first, and the task has its `before` seconds in which to end.
+    # A later stop without this key cuts that period short.
+    warn: NotRequired[bool]
+    # From now on, the warning period, `on_stop` and the grace period may each take this long.
+    stage_limit: NotRequired[float]
 
 
 class DiscardLine(TypedDict):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
 from broker.protocol.attempts import Result, Start
+from broker.protocol.node_messages import StopOrder
 from broker.protocol.states import Cause
 from broker.protocol.text import printable
 from node_worker.actor.attempt import LocalAttempt
@@ -43,6 +44,14 @@ class _BusyKeeper(NamedTuple):
     link: KeeperLink
     start: StartProcesses | None  # None: an earlier worker started the attempt
     stop_within: list[float]  # see `PlanLine`
+
+
+def _time_to_end(order: StopOrder, steps_grace: float) -> float:
+    """Returns the most that the warning period and the grace period add to an unforced stop."""
+    grace = max(order.grace or 0, steps_grace)
+    if order.stage_limit is None:
+        return grace
+    return min(grace, order.stage_limit) + (order.stage_limit if order.preempted else 0)
 
 
 class KeeperPool:
@@ -117,7 +126,7 @@ class KeeperPool:
             # A keeper that is stuck, on a dead spool say, must not keep its task stopping for ever.
             limit, grace = busy.stop_within
             if isinstance(order, StopProcesses) and not order.order.force:
-                limit += max(order.order.grace or 0, grace)
+                limit += _time_to_end(order.order, grace)
             asyncio.get_running_loop().call_later(limit + _STOP_MARGIN, self._give_up_on, order.seq)
 
     def forget(self, seqs: Iterable[int]) -> None:

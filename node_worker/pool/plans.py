@@ -6,7 +6,7 @@ import sys
 from typing import assert_never
 
 from broker.protocol.ids import CLEANUP_STEP, HOOK_STEPS
-from broker.protocol.node_messages import Launch
+from broker.protocol.node_messages import Launch, StopOrder
 from broker.protocol.specs import StepSpec, fill_path, varies_by_task
 from broker.protocol.states import StopKind
 from broker.protocol.text import from_wire
@@ -27,6 +27,7 @@ from node_worker.keeper.protocol import (
     CommandLine,
     PlanLine,
     RunLine,
+    StopLine,
     StreamName,
     TimedScript,
     WantedAccount,
@@ -175,14 +176,7 @@ def order(effect: KeeperOrder) -> AttemptOrder:
         case RenewLease(seq, lease, thaw):
             return {"op": "renew", "seq": seq, "lease": lease, "thaw": thaw}
         case StopProcesses(seq, how):
-            reason = _REASONS[how.kind]
-            return {
-                "op": "stop",
-                "seq": seq,
-                "reason": reason,
-                "force": how.force,
-                "grace": how.grace,
-            }
+            return _stop(seq, how)
         case DiscardProcesses(seq, why):
             return {"op": "discard", "seq": seq, "why": why}
         case KillForMemory(seq, why):
@@ -193,6 +187,21 @@ def order(effect: KeeperOrder) -> AttemptOrder:
             return {"op": "limit", "seq": seq, "time_limit": time_limit}
         case _:
             assert_never(effect)
+
+
+def _stop(seq: int, how: StopOrder) -> StopLine:
+    line: StopLine = {
+        "op": "stop",
+        "seq": seq,
+        "reason": "preempted" if how.preempted else _REASONS[how.kind],
+        "force": how.force,
+        "grace": how.grace,
+    }
+    if how.preempted:
+        line["warn"] = True
+    if how.stage_limit is not None:
+        line["stage_limit"] = how.stage_limit
+    return line
 
 
 def command(words: tuple[str, ...] | str) -> CommandLine:

@@ -1,7 +1,8 @@
 """A simulated keeper: the real `Lifecycle`, driving one make-believe process.
 
 A command is a list of words: seconds to run, exit code, and any of `stubborn` (ignores the stop
-signal), `unkillable` (outlasts a kill, as in a dead mount) and `missing` (cannot be launched).
+signal, and the warning signal), `unkillable` (outlasts a kill, as in a dead mount), `checkpoints`
+(exits with its code a second after the warning signal) and `missing` (cannot be launched).
 """
 
 import errno
@@ -33,6 +34,7 @@ class Process:
     dead: bool = False
     completed: bool = False
     signaled: bool = False
+    signals: list[tuple[str, float]] = field(default_factory=list, repr=False)  # each with its time
     doomed: bool = False  # it has been sent SIGKILL, so it will run no more of its code
     unkillable: bool = False
     launching: bool = False  # it waits for a hung mount, and has yet to run any of its command
@@ -118,8 +120,11 @@ class Keeper:
 
     def signal(self, name, wake=False, only=None):
         self._note_signal()
-        if not {"stubborn", "unkillable"}.intersection(self._traits):
-            self._doom(15, 0.001)
+        self.process.signals.append((name, self.world.now))
+        if "checkpoints" in self._traits and name != self.plan["stop_signal"]:
+            self._doom(self.process.ending, 1)
+        elif not {"stubborn", "unkillable"}.intersection(self._traits):
+            self._doom((None, 15), 0.001)
 
     def kill(self):
         if self.alive() and not self.process.doomed:
@@ -127,7 +132,7 @@ class Keeper:
             if stuck := "unkillable" in self._traits:
                 self.world.tally["unkillable process"] += 1
                 self.process.unkillable = True
-            self._doom(9, _UNKILLABLE_FOR if stuck else 0.001)
+            self._doom((None, 9), _UNKILLABLE_FOR if stuck else 0.001)
 
     def freeze(self):
         self._is_frozen = True
@@ -148,11 +153,11 @@ class Keeper:
             self.process.signaled = True
             self.world.witness.signaled(self.process)
 
-    def _doom(self, signal, seconds):
+    def _doom(self, ending, seconds):
         process = self.process
         if not process.doomed:
             process.halt(self.world.now)
-            process.doomed, process.ending = True, (None, signal)
+            process.doomed, process.ending = True, ending
             self.world.later(seconds, self._die)
 
     def _finish_launch(self):

@@ -69,7 +69,9 @@ class Walk:
         """What tells situations apart. The walk goes on from the first of each that it meets."""
         status, job = self.status, self.actor.job.record
         phases = type(status.phase), type(status.visible_phase)
-        stop = isinstance(status.phase, Stopping) and (status.stop.kind, status.stop.force)
+        stop = isinstance(status.phase, Stopping) and status.stop.model_dump_json(
+            include={"kind", "force", "preempted_for"}
+        )
         waits = status.awaits, status.not_before is None, status.hold is None
         return *phases, stop, waits, status.state, status.cause is Cause.NODE_LOST, not job.stop
 
@@ -83,6 +85,7 @@ class Walk:
             yield partial(Walk.end, cause=Cause.LAUNCH_FAILED)
             yield partial(Walk.end, cause=Cause.LAUNCH_FAILED, node_fault="broken")
             yield partial(Walk.lose, how="lost")
+            yield Walk.preempt
             if not isinstance(phase, Running):
                 yield from (Walk.start, Walk.give_back)
             if not isinstance(phase, Dispatched):  # the node actor reports a start before an end
@@ -114,6 +117,9 @@ class Walk:
 
     def end(self, **facts):
         self.send(m.AttemptUpdates(NODE, ended=[(self.attempt, self.result(**facts))]))
+
+    def preempt(self):
+        self.send(m.Preempted([self.attempt], 9, "other"))
 
     def give_back(self):
         self.send(m.AttemptUpdates(NODE, returned=[self.attempt]))

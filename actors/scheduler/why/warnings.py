@@ -68,7 +68,7 @@ def about_waiting(
 
 def _about_step(step: StepSpec) -> list[str]:
     warnings = []
-    if step.warn_signal and not step.time_limit:
+    if step.warn_signal and not (step.time_limit or step.preemptible):
         warnings.append("the warning signal will not be sent, because there is no time limit")
     if step.warn_signal and _warning_may_kill_shell(step, step.warn_signal.signal):
         warnings.append(
