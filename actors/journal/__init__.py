@@ -13,16 +13,18 @@ A step's tasks are stored as *runs*. A run is a stretch of consecutive tasks tha
 status, and it takes one row. A task's *position* is its place in its step, counted from 0, and its
 *index* is the number that the user gave it: in the array 10-30:10, index 20 is at position 1.
 
-A journal has three parts (`interface.py`), and each consumer takes only what it needs.
+A journal has four parts (`interface.py`), and each consumer takes only what it needs.
 
     state         commits writes, and reads records back by their keys
     history       searches jobs, attempts and events
+    accounts      sums the daily charges, which outlive the purge
     maintenance   purges old history, watches the disk, and prepares a restored backup
 
 Invariants
 ----------
 - A commit is atomic and durable. It stores every write, or it raises `NotStored` and stores none.
-- Within a commit, the last write of a row wins. Events and notices keep their order.
+- Within a commit, the last write of a row wins. Events and notices keep their order, and charges
+  add up.
 - A read sees every earlier commit and nothing else. The exception is the rows of a purged job,
   which outlast its record for a while, so a reader first checks that `state.job` finds the job.
 - Event numbers only rise. A number is not used again after its event has been purged.
@@ -49,7 +51,7 @@ raises the format, so an interrupted upgrade resumes where it stopped. A newer f
 
 Modules
 -------
-    interface          the three parts, and the errors
+    interface          the four parts, and the errors
     storage            opens, checks, backs up and restores a journal
     sqlite/            the implementation, which only `storage` may import
     stored_status      the flat form in which a task's status is stored

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from actors.model.charges import Figures, Payer
 from actors.model.effects import Write
 from actors.model.journal_health import Space
+from actors.model.messages import Now
 from actors.model.parked import Parked
 from actors.model.records import (
     AdvanceReservation,
@@ -27,6 +29,10 @@ from broker.protocol.conditions import Condition
 from broker.protocol.ids import JobId, Selector
 from broker.protocol.requests import ListJobs, Refuse
 from broker.protocol.specs import JobSpec, StepSpec
+from broker.protocol.usage import Grouping
+
+GROUP_ORDER: tuple[Grouping, ...] = ("user", "project", "partition", "node", "month", "day")
+GroupKey = tuple[str, ...]  # a group's names, in that order
 
 
 class JournalUnusable(Exception):
@@ -63,6 +69,45 @@ class StoredEvent(NamedTuple):
 
     seq: int
     event: EventRecord
+
+
+class Viewer(NamedTuple):
+    """A user who may see only their own charges, and those of these projects."""
+
+    user: str
+    projects: frozenset[str]
+
+
+class ChargeQuery(NamedTuple):
+    """Which charges to sum, and how to group them. A filter that is None keeps everything."""
+
+    days: range
+    by: tuple[Grouping, ...]  # in the order of `GROUP_ORDER`
+    user: str | None = None
+    project: str | None = None
+    partition: str | None = None
+    viewer: Viewer | None = None
+
+    def includes(self, payer: Payer) -> bool:
+        viewer = self.viewer
+        return (
+            self.user in (None, payer.user)
+            and self.project in (None, payer.project)
+            and self.partition in (None, payer.partition)
+            and (viewer is None or payer.user == viewer.user or payer.project in viewer.projects)
+        )
+
+
+class ClusterTotals(NamedTuple):
+    """The CPU-seconds and GPU-seconds of the whole cluster in a period."""
+
+    cpu_charged: float = 0
+    gpu_charged: float = 0
+    cpu_running: float = 0  # held so far by attempts that have yet to be charged
+    gpu_running: float = 0
+    cpu_offered: float = 0
+    cpu_down: float = 0
+    gpu_offered: float = 0
 
 
 class StateReader(Protocol):
@@ -228,6 +273,18 @@ class History(Protocol):
         """Returns the number up to which all events are recorded as having reached the broker."""
 
 
+class Accounts(Protocol):
+    """Sums the daily totals of `actors.model.charges`, which are never purged."""
+
+    def charges(
+        self, query: ChargeQuery, after: GroupKey | None, limit: int
+    ) -> list[tuple[GroupKey, Figures]]:
+        """Returns the first groups that follow `after`, in the order of their keys."""
+
+    def cluster_totals(self, days: range, now: Now) -> ClusterTotals:
+        """Returns what was held and offered on these days, up to `now`."""
+
+
 class Maintenance(Protocol):
     """Makes the changes that no actor asks for. Each is atomic, and may raise NotStored."""
 
@@ -259,6 +316,9 @@ class JournalReader(Protocol):
 
     @property
     def history(self) -> History: ...
+
+    @property
+    def accounts(self) -> Accounts: ...
 
 
 class Journal(JournalReader, Protocol):

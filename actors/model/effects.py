@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from actors.model.bulk import Bulk
+from actors.model.charges import AddCharge, AddOffered
 from actors.model.messages import JobMessage, NodeMessage, SchedulerMessage
 from actors.model.parked import Parked
 from actors.model.records import (
@@ -171,7 +172,7 @@ Write = (
     ClusterRecord | JobRecord | NodeRecord | AttemptRecord | EventRecord | UsageRecord
     | SaveSpec | SaveStep | SaveDependent | SaveRuns | SaveAssignments | SaveReply
     | Notice | DropNotice | SavePublished | ClockRecord | SaveOldOptions | SaveWork | SaveRequest
-    | Parked | DropParked | DropAssignments | SaveReservation
+    | Parked | DropParked | DropAssignments | SaveReservation | AddCharge | AddOffered
 )  # fmt: skip
 
 

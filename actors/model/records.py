@@ -145,6 +145,21 @@ class AttemptRecord:
     terms: AttemptTerms = AttemptTerms()
 
 
+class Sighting(NamedTuple):
+    """When a heartbeat from a node arrived, on the scheduler's two clocks."""
+
+    steady: float
+    wall: float
+    node_time: float | None = None  # when it was sent, on the node's wall clock
+
+
+class Freeze(NamedTuple):
+    """A time for which an attempt was frozen, on the scheduler's steady clock."""
+
+    begin: float
+    end: float | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Assignment:
     """An attempt that was sent to a node, and is not known to be gone from it.
@@ -167,6 +182,11 @@ class Assignment:
     abandoned: bool = False  # its job has been told not to wait for it
     lost: bool = False  # its job has given it up, but may take it back if the node returns
     frozen: bool = False  # its job has been told of a freeze, and not of a thaw
+    # These four are for its charge. See `actors/node/charging.py`.
+    launched: float | None = None  # on the scheduler's steady clock
+    freezes: tuple[Freeze, ...] | None = None
+    last_seen: Sighting | None = None  # set once the node's heartbeats say that it has ended
+    charged: float | None = None  # the seconds that it has been charged for so far
     owner: str = ""
     gpus: int = 0
     resources: Mapping[str, int] | None = None
@@ -202,6 +222,15 @@ class DrainRecord:
     reboot_deadline: float = 0  # by when the node must be back, on the scheduler's steady clock
 
 
+class Offering(NamedTuple):
+    """What a node has been offering since a time, which is not yet in the daily totals."""
+
+    cpus: int
+    gpus: int
+    is_down: bool
+    since: float  # on the scheduler's steady clock
+
+
 @dataclass(frozen=True, slots=True)
 class NodeRecord:
     """The state of a node, apart from the attempts on it."""
@@ -218,6 +247,8 @@ class NodeRecord:
     clock_offset: float | None = None  # how far its wall clock is ahead of the scheduler's
     drain: DrainRecord | None = None
     removed: bool = False
+    seen: Sighting | None = None  # a recent heartbeat; see `Node.note_heartbeat`
+    offering: Offering | None = None  # a removed node has none
     # The jobs, with their owners, that have blamed the node since a task last succeeded on it.
     blamed_by: Mapping[JobId, str] = field(default_factory=dict)
 

@@ -17,6 +17,9 @@ up as *lost*. `docs/liveness.md` has the whole argument for why that is safe.
 An outage delays reports and heartbeats. The actor tells a job when such late news really happened
 (`dating.py`), so that the job's history and its end are true.
 
+An attempt is *charged* to its owner in the commit that ends it, whether it has left a result or was
+given up (`charging.py`). The actor also records what the node has offered (`offering.py`).
+
 A *drained* node takes no new work, whether it is up or not (`draining.py`).
 
 A *removed* node is watched like any other until it is down. Its actor then leaves memory, and its
@@ -31,6 +34,7 @@ Invariants
 - A job is told that an attempt has ended, was returned or is lost only when the attempt cannot be
   running: the worker has said so, the machine has rebooted, or the node's longest lease has run
   out. Promise P2 rests on this, since only those messages free a task for another attempt.
+- An attempt is counted once, and no second of it is charged twice, even if it is reclaimed.
 - A lost attempt is thawed only if its job takes it back. Otherwise the worker is told to kill it.
 - A lease is stored before it is granted, so `NodeRecord.lease` covers every lease on the node.
   If the record cannot be read, the lease in the settings takes its place (`set_aside.py`).

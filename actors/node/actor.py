@@ -24,7 +24,7 @@ from actors.model.messages import (
 )
 from actors.model.records import Assignment, ClusterRecord, NodeRecord
 from actors.model.settings import RebootPlan, SchedulerSettings
-from actors.node import dating, draining, orders, reconcile
+from actors.node import dating, draining, offering, orders, reconcile
 from actors.node.node import Node
 from broker.protocol import addresses
 from broker.protocol.attempts import Result, Start
@@ -78,7 +78,7 @@ class NodeActor:
                 self._announced = None
                 return self._announce(node)
             case Assign():
-                orders.launch(node, message, self._settings)
+                orders.launch(node, message, self._settings, now)
                 return [*node.take_effects(), *self._announce_later()]
             case CapacityDue():
                 self._is_capacity_due = False
@@ -125,6 +125,7 @@ class NodeActor:
         """Does what may follow from any change, and returns all the effects."""
         node.abandon_forced()
         draining.advance_reboot(node, self._reboot, now, remind=remind)
+        offering.update(node, now)
         return [*node.take_effects(), *self._announce(node)]
 
     def _refusal(self, beat: Heartbeat) -> Refusal | None:
@@ -175,6 +176,7 @@ class NodeActor:
             node.become(NodeState.UP, now)
         reconcile.note_freezes(node, beat, now)
         reconcile.compare(node, beat)
+        node.note_heartbeat(beat, now)
         draining.check_health(node, beat, now)
         self._unanswered = beat  # `_flush` answers it, once the jobs have reacted
 
@@ -192,7 +194,7 @@ class NodeActor:
                     node.mark_started(assignment, result, now, at)
                 # The node's clock may have been set back while the attempt ran.
                 at = dating.date_if_late(node, max(result.ended, result.started), now)
-                node.mark_ended(assignment, result, at)
+                node.mark_ended(assignment, result, now, at)
                 if result.node_fault:
                     draining.drain_for_fault(node, draining.note_for(result), now)
                 if result.cause is None and assignment.attempt.step not in HOOK_STEPS:

@@ -8,15 +8,18 @@ from dataclasses import replace
 from actors.model.demand import Capacity
 from actors.model.effects import Effect, Publish, SaveAssignments, TellJob, Write
 from actors.model.messages import AttemptUpdates, Loss, Now
-from actors.model.records import Assignment, Attempt, EventRecord, NodeRecord
+from actors.model.records import Assignment, Attempt, EventRecord, NodeRecord, Sighting
 from actors.model.transitions import NODE_TRANSITIONS, check_transition
+from actors.node.charging import Charges, with_freeze, with_thaw
 from actors.node.claims import Claims
 from broker.protocol import addresses
 from broker.protocol.attempts import Result, Start
 from broker.protocol.base import Message
 from broker.protocol.ids import JobId
-from broker.protocol.node_messages import StopAttempts
+from broker.protocol.node_messages import Heartbeat, StopAttempts
 from broker.protocol.states import Cause, NodeState
+
+_SIGHTING_SAVED_EVERY = 60.0  # seconds, while a node has attempts and nothing else to save
 
 
 class Node:
@@ -43,6 +46,8 @@ class Node:
         # How far the worker's clock was ahead of the scheduler's, at its latest heartbeats.
         self.clock_offsets: deque[float] = deque(maxlen=5)
         self.behind_since: float | None = None  # see `dating.note_clock`
+        self.seen = record.seen  # the latest heartbeat
+        self._charges = Charges()
 
     # Assignments.
 
@@ -66,8 +71,8 @@ class Node:
         self._claims.remove(assignment.seq)
         self._capacity = None
 
-    # What becomes of an attempt. Each of these methods also tells the attempt's job. `at` is as in
-    # `AttemptUpdates`.
+    # What becomes of an attempt. Each of these methods also tells the attempt's job, and charges an
+    # attempt that is over. `at` is as in `AttemptUpdates`, and `steady` is the same moment.
 
     def mark_started(
         self, assignment: Assignment, start: Start, now: Now, at: float | None
@@ -76,26 +81,31 @@ class Node:
             self.put(replace(assignment, start=start, since=now.steady))
             self._updates_for(assignment, at).started.append((assignment.attempt, start))
 
-    def mark_frozen(self, assignment: Assignment, at: float | None) -> None:
-        self.put(replace(assignment, frozen=True))
+    def mark_frozen(self, assignment: Assignment, at: float | None, steady: float) -> None:
+        self.put(with_freeze(assignment, steady))
         self._updates_for(assignment, at).frozen.append(assignment.attempt)
 
-    def mark_thawed(self, assignment: Assignment, at: float | None) -> None:
-        self.put(replace(assignment, frozen=False))
+    def mark_thawed(self, assignment: Assignment, at: float | None, steady: float) -> None:
+        self.put(with_thaw(assignment, steady))
         self._updates_for(assignment, at).thawed.append(assignment.attempt)
 
-    def mark_ended(self, assignment: Assignment, result: Result, at: float | None) -> None:
+    def mark_ended(
+        self, assignment: Assignment, result: Result, now: Now, at: float | None
+    ) -> None:
+        assignment = self.assignments[assignment.seq]  # its start may just have been noted
         # A frozen attempt is only ever killed. One that ended in another way had been thawed.
         was_killed = result.stopped in ("killed", "unkillable") or result.cause is Cause.NODE_LOST
         if assignment.frozen and not was_killed:
-            self.mark_thawed(assignment, at)
+            self._updates_for(assignment, at).thawed.append(assignment.attempt)
+            assignment = with_thaw(assignment, self.seen.steady if self.seen else now.steady)
+        self._charges.add_result(assignment, result, self.seen or Sighting(*now), now, at)
         self._updates_for(assignment, at).ended.append((assignment.attempt, result))
         self.drop(assignment)
 
     def mark_lost(self, assignment: Assignment, why: str) -> None:
         """Gives up an attempt that is known to be gone or frozen, so its task may run elsewhere."""
         self._updates_for(assignment).lost.append(Loss(assignment.attempt, assignment.start, why))
-        self.put(replace(assignment, lost=True))
+        self.put(replace(self._charge_so_far(assignment), lost=True))
 
     def mark_reclaimed(self, assignment: Assignment) -> None:
         """Undoes `mark_lost`, because the attempt's job has taken it back."""
@@ -121,9 +131,15 @@ class Node:
             return
         for assignment in self.live():
             if assignment.order and assignment.order.force and not assignment.abandoned:
-                self.put(replace(assignment, abandoned=True))
+                self.put(replace(self._charge_so_far(assignment), abandoned=True))
                 loss = Loss(assignment.attempt, assignment.start, "it was forced")
                 self._updates_for(assignment).abandoned.append(loss)
+
+    def _charge_so_far(self, assignment: Assignment) -> Assignment:
+        """Charges an attempt that has no result, and returns its assignment with that noted."""
+        if assignment.start is None or self.seen is None:
+            return assignment
+        return self._charges.add_estimate(assignment, self.seen)
 
     def _updates_for(self, assignment: Assignment, at: float | None = None) -> AttemptUpdates:
         return self._updates_for_job(assignment.attempt.job, at)
@@ -158,6 +174,19 @@ class Node:
         record = self.record
         is_rebooting = record.drain is not None and record.drain.reboot_id is not None
         return record.state is NodeState.DOWN and not is_rebooting and not self.live()
+
+    def note_heartbeat(self, beat: Heartbeat, now: Now) -> None:
+        """Notes that the attempts which a heartbeat lists as running have run until now.
+
+        The others have not. An attempt among those whose result is yet to come keeps the heartbeat
+        before, since that result may have no run time: the machine may have been off for a week.
+        """
+        for seq in beat.ended if self.seen else ():
+            if (assignment := self.assignments.get(seq)) and assignment.last_seen is None:
+                self.put(replace(assignment, last_seen=self.seen))
+        self.seen, saved = Sighting(now.steady, now.wall, beat.time), self.record.seen
+        if saved is None or (beat.running and now.steady - saved.steady >= _SIGHTING_SAVED_EVERY):
+            self.record = replace(self.record, seen=self.seen)
 
     def become(self, state: NodeState, now: Now, message: str | None = None) -> None:
         check_transition(NODE_TRANSITIONS, self.record.state, state)
@@ -195,6 +224,8 @@ class Node:
     def take_effects(self) -> list[Effect]:
         """Returns the effects since the last call, and the updates for jobs, the oldest first."""
         effects, self._effects = self._effects, []
+        if self._charges:
+            effects += self._charges.take(self.record.name)
         for job, second in sorted(self._updates, key=lambda key: key[1]):
             effects.append(TellJob(job, self._updates[job, second]))
         self._updates = {}
@@ -203,6 +234,8 @@ class Node:
     def flush(self) -> Iterator[Write]:
         """Yields the writes for all that has changed since the last flush."""
         if self.record != self._saved:
+            if self.record.seen is not self.seen:
+                self.record = replace(self.record, seen=self.seen)
             self._saved = self.record
             yield self.record
         if self._unsaved:

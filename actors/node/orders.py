@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from actors.model.demand import Recall, needs_of
 from actors.model.effects import TellJob
-from actors.model.messages import Assign, Halt, Preempt, Preempted, SendSignal, SetTimeLimit
+from actors.model.messages import Assign, Halt, Now, Preempt, Preempted, SendSignal, SetTimeLimit
 from actors.model.records import Assignment, Attempt
 from actors.model.settings import SchedulerSettings
 from actors.node.node import Node
@@ -31,7 +31,7 @@ _NOT_FOR_WORKERS = dict.fromkeys(
 )
 
 
-def launch(node: Node, assign: Assign, settings: SchedulerSettings) -> None:
+def launch(node: Node, assign: Assign, settings: SchedulerSettings, now: Now) -> None:
     """Numbers the attempts, stores their assignments, and sends them to the worker."""
     record, step = node.record, assign.step
     if record.state is NodeState.DOWN or record.removed:  # only a clean-up is assigned to those
@@ -50,6 +50,7 @@ def launch(node: Node, assign: Assign, settings: SchedulerSettings) -> None:
                 needs.memory,
                 step.lost_after,
                 assign.generation,
+                launched=now.steady,
                 owner=assign.owner,
                 gpus=needs.gpus,
                 resources=resources,

@@ -79,9 +79,15 @@ def note_freezes(node: Node, beat: Heartbeat, now: Now) -> None:
             continue
         at = date_if_late(node, beat.time and beat.time - ages.get(seq, 0), now)
         if not assignment.frozen:
-            node.mark_frozen(assignment, at)
+            node.mark_frozen(assignment, at, _frozen_since(node, beat, ages[seq], now))
         elif seq not in beat.stopping:
-            node.mark_thawed(assignment, at)
+            node.mark_thawed(assignment, at, now.steady)
+
+
+def _frozen_since(node: Node, beat: Heartbeat, age: float, now: Now) -> float:
+    """Returns when a freeze began. If the worker does not say, it is taken at its earliest."""
+    earliest = node.seen.steady if node.seen else now.steady - age
+    return max(now.steady - age, earliest) if beat.frozen_for else earliest
 
 
 def compare(node: Node, beat: Heartbeat) -> None:

@@ -34,7 +34,7 @@ Modules
 -------
     long_poll      takes each query through its waits: for its turn, the background and news
     answers        says which function answers which query; a new query gets its case here
-    overview, job_views, task_views, node_views, history_views, timeline
+    overview, job_views, task_views, node_views, history_views, timeline, usage
                    build the replies
     output         finds a task's output, and passes reads and `exec` to its worker
     reasons        says why a job or a task is not running

@@ -20,6 +20,7 @@ from actors.queries.overview import OverviewBuilder
 from actors.queries.reading import Chosen, Reading, in_background, job_at_hand, select_tasks
 from actors.queries.task_views import TaskViews
 from actors.queries.timeline import read_timeline
+from actors.queries.usage import charges_wanted, read_usage
 from actors.scheduler.admission import admit
 from broker.protocol import limits
 from broker.protocol import requests as rq
@@ -89,6 +90,11 @@ class Answers:
             case rq.GetTimeline():
                 reply = yield from in_background(
                     lambda stored: read_timeline(query, stored.history)
+                )
+            case rq.GetUsage():
+                wanted = charges_wanted(query, caller, actors.settings, now)
+                reply = yield from in_background(
+                    lambda stored: read_usage(query, wanted, stored.accounts, now)
                 )
             case rq.FindOutput():
                 reply = self._output.find(query, caller)

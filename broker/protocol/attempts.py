@@ -43,6 +43,8 @@ class Result(Start):
     node_fault: str | None = None  # a fault of the node itself, for which the node is drained
     stopped: Literal["within_grace", "killed", "unkillable"] | None = None
     run_time: float = 0  # seconds, not counting time spent frozen
+    # The seconds after `run_time` for leftover processes and `on_end`. Less than one is left out.
+    overtime: float | None = None
     cpu_time: float | None = None
     peak_memory: Number | None = None  # bytes
 

@@ -376,13 +376,13 @@ class GetUsage(Request):
     """Asks for the charges of a period that the sender may see. The reply is `UsagePage`."""
 
     type: Literal["get_usage"] = "get_usage"
-    since: WallTime | None = None  # null means the start of this month
+    since: WallTime | None = None  # null means the start of the period's last month
     until: WallTime | None = None  # null means now
     by: Annotated[tuple[Grouping, ...], Field(max_length=6)] = ("user",)
     user: Name | None = None  # these three are filters
-    project: Name | None = None
-    partition: Name | None = None
-    after: Number = 0
+    project: Name | Literal[""] | None = None  # empty means the work of no project
+    partition: Name | Literal[""] | None = None
+    after: Annotated[tuple[str, ...], Field(max_length=6)] | None = None
 
 
 class ListTasks(Request):
@@ -595,7 +595,7 @@ class Reserved(Reply):
 class UsagePage(Reply):
     type: Literal["usage"] = "usage"
     usage: Usage
-    next: int | None = None
+    next: tuple[str, ...] | None = None
 
 
 class TaskPage(Reply):

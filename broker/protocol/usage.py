@@ -28,16 +28,22 @@ class Utilisation(Model):
     """What all users held in a period, beside what the cluster's nodes offered."""
 
     cpu_seconds: float
+    cpu_seconds_running: float = 0  # the part of that which running attempts have held so far
     cpu_seconds_offered: float  # including the time that nodes were down
     cpu_seconds_down: float
     gpu_seconds: float
     gpu_seconds_offered: float
+
+    def part_of_offered(self, cpu_seconds: float) -> float:
+        """Returns these CPU-seconds as a fraction of those that the cluster offered."""
+        return cpu_seconds / self.cpu_seconds_offered if self.cpu_seconds_offered else 0.0
 
 
 class Usage(Model):
     """The charges of a period, which is a run of whole days in UTC."""
 
     since: datetime
-    until: datetime
+    until: datetime  # the end of its last day, or the present if that is earlier
     rows: tuple[UsageRow, ...]
-    cluster: Utilisation
+    cluster: Utilisation  # in a `UsagePage` other than the first, it is all zeros
+    partial: bool = False  # the rows cover only the user who asked, and that user's projects

@@ -133,6 +133,7 @@ class Lifecycle:
         self._script: tuple[int, ScriptRole] | None = None  # the latest script, until it exits
         self._end_reason: str | None = None  # why the running task was stopped, for `on_end`
         self._owes_epilog = "epilog" in plan
+        self._is_user_done = False  # only the site's epilog may still run
         if "prolog" not in plan:
             self._start_task(now)
         elif not self._start_script("prolog", LifecyclePhase.PROLOG, now):
@@ -469,18 +470,29 @@ class Lifecycle:
 
     def _wrap_up(self, now: float) -> None:
         """Moves on once no process is left: to a script that is owed and may run, or CLOSING."""
-        reason, self._end_reason, self._frozen_at = self._end_reason, None, None
+        self._restart_clock(now)
+        reason, self._end_reason = self._end_reason, None
         runs_on_end = "on_end" in self._plan and self._may_run(now)
         if reason and runs_on_end:
             self._start_script("on_end", LifecyclePhase.ON_END, now, HOPQ_CAUSE=reason)
             if self.phase is LifecyclePhase.ON_END:
                 return
+        self._note_overtime(now)
         runs_epilog = self._owes_epilog and self._may_run(now)
         self._owes_epilog = False
         if not (runs_epilog and self._start_script("epilog", LifecyclePhase.EPILOG, now)):
             self._begin_closing(now)
 
+    def _note_overtime(self, now: float) -> None:
+        """Notes for how long the user's processes outlasted the command, since that is charged."""
+        if "run_time" in self.result and not self._is_user_done:
+            overtime = self._clock(now) - self._task_began - self.result["run_time"]
+            if overtime >= 1:
+                self.result["overtime"] = overtime
+        self._is_user_done = True
+
     def _begin_closing(self, now: float) -> None:
+        self._note_overtime(now)
         self._enter(LifecyclePhase.CLOSING, min(self._plan["kill_timeout"], _LONGEST_CLOSING), now)
 
     def _enter(self, phase: LifecyclePhase, timeout: float, now: float) -> None:

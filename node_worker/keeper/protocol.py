@@ -262,6 +262,7 @@ class EndFacts(TypedDict, total=False):
     shortage: bool  # the launch failed, and `node_fault` may pass by itself; not on the wire
     stopped: Literal["within_grace", "killed", "unkillable"]
     run_time: float
+    overtime: float
 
 
 class UsageFacts(TypedDict, total=False):

@@ -98,6 +98,7 @@ class _Disk(_Reads):
         super().__init__(world, "state")
         self.state = self.maintenance = self
         self.history = _Reads(world, "history")
+        self.accounts = _Reads(world, "accounts")
 
     def purge(self, *dates):
         return self._world.journal.maintenance.purge(*dates)

@@ -1,8 +1,9 @@
-"""Puts the three parts of the journal together, on one connection."""
+"""Puts the four parts of the journal together, on one connection."""
 
 import sqlite3
 from collections.abc import Callable
 
+from actors.journal.sqlite.accounts import SqliteAccounts
 from actors.journal.sqlite.database import Database
 from actors.journal.sqlite.disk import Disk
 from actors.journal.sqlite.history import SqliteHistory, fold_case
@@ -30,4 +31,5 @@ class SqliteJournal:
         disk = Disk(database, reserve)
         self.state = SqliteState(database, disk, on_new_job)
         self.history = SqliteHistory(database)
+        self.accounts = SqliteAccounts(database)
         self.maintenance = SqliteMaintenance(database, disk, self.history)

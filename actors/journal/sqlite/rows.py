@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import astuple
 from functools import lru_cache
 from typing import assert_never
 
@@ -10,6 +11,7 @@ from pydantic_core import to_json
 from actors.journal.sqlite.database import dump
 from actors.journal.stored_status import StoredStatus
 from actors.model.bulk import ITEMS_PER_BLOCK, Bulk
+from actors.model.charges import AddCharge, AddOffered, Figures, month_name
 from actors.model.effects import (
     DropAssignments,
     DropNotice,
@@ -52,6 +54,21 @@ Row = tuple[object, ...]
 _NODE_CAUSES = (Cause.NODE_LOST, Cause.LAUNCH_FAILED)
 
 
+def _add_to(table: str, key: str, totals: Sequence[str]) -> str:
+    """Returns a statement that adds to a row's totals. It takes a payer as its three names."""
+    payer = "(SELECT id FROM payers WHERE user = ? AND project = ? AND partition = ?)"
+    values = ", ".join(payer if each == "payer" else "?" for each in (*key.split(", "), *totals))
+    sums = ", ".join(f"{column} = {column} + excluded.{column}" for column in totals)
+    return f"INSERT INTO {table} VALUES ({values}) ON CONFLICT ({key}) DO UPDATE SET {sums}"
+
+
+_ADD_NODE_CHARGE = _add_to("node_charges", "payer, day, node", Figures._fields)
+_ADD_DAILY_CHARGE = _add_to("daily_charges", "payer, day", Figures._fields)
+_ADD_NODE_TOTAL = _add_to("node_totals", "partition, node, day", Figures._fields)
+_ADD_SPENDING = _add_to("spending", "project, month", ("cpu_seconds", "gpu_seconds"))
+_ADD_OFFERED = _add_to("offered", "day", ("cpu_seconds", "cpu_seconds_down", "gpu_seconds"))
+
+
 @lru_cache(maxsize=1024)  # most runs have one of a few statuses
 def _dump_status(status: TaskStatus) -> str:
     return dump(StoredStatus.of(status))
@@ -67,9 +84,9 @@ def statements(writes: Sequence[Write]) -> dict[str, list[Row]]:
 
 
 def _coalesce(writes: Sequence[Write]) -> list[Write]:
-    """Drops each write of a record, run or assignment that a later write supersedes.
+    """Sums the charges, and drops each record, run or assignment that a later one supersedes.
 
-    Runs and assignments need this. They are stored by one statement and deleted by another, so
+    Runs and assignments need that. They are stored by one statement and deleted by another, so
     grouping by statement would lose their order. For records it only saves work: a node is flushed
     after each heartbeat, and may be flushed again at the end of the batch.
     """
@@ -83,6 +100,10 @@ def _coalesce(writes: Sequence[Write]) -> list[Write]:
                 runs[write.job, write.step].update(write.runs)
             case SaveAssignments():
                 assignments[write.node].update(write.assignments)
+            case AddCharge(payer, node, day, figures):
+                if isinstance(earlier := kept.get((payer, node, day)), AddCharge):
+                    figures = figures.plus(earlier.figures)
+                kept[payer, node, day] = AddCharge(payer, node, day, figures)
             case ClusterRecord():
                 kept["cluster"] = write
             case JobRecord():
@@ -168,6 +189,16 @@ def _rows_for(write: Write) -> Iterator[tuple[str, Row]]:
             yield "INSERT INTO dependents VALUES (?, ?, ?, ?)", (parent, job, by_index, text)
         case NodeRecord():
             yield "REPLACE INTO nodes VALUES (?, ?)", (write.name, dump(write))
+        case AddCharge(payer, node, day, figures):
+            yield "INSERT OR IGNORE INTO payers VALUES (NULL, ?, ?, ?)", payer
+            yield _ADD_NODE_CHARGE, (*payer, day, node, *figures)
+            yield _ADD_DAILY_CHARGE, (*payer, day, *figures)
+            yield _ADD_NODE_TOTAL, (payer.partition, node, day, *figures)
+            if payer.project:
+                amounts = figures.cpu_seconds, figures.gpu_seconds
+                yield _ADD_SPENDING, (payer.project, month_name(day), *amounts)
+        case AddOffered():
+            yield _ADD_OFFERED, astuple(write)
         case UsageRecord(user, usage, at, project):
             yield "REPLACE INTO usage VALUES (?, ?, ?, ?)", (user, usage, at, project)
         case SaveReservation(name, None):

@@ -186,6 +186,36 @@ MIGRATIONS = [
     DROP TABLE old_usage;
 
     CREATE TABLE reservations (name TEXT PRIMARY KEY, record TEXT NOT NULL);
+
+    -- The accounts, which are never purged. `accounts.py` says why there are three sets of charges.
+    CREATE TABLE payers (
+        id INTEGER PRIMARY KEY, user TEXT NOT NULL, project TEXT NOT NULL, partition TEXT NOT NULL,
+        UNIQUE (user, project, partition)
+    );
+    CREATE TABLE node_charges (
+        payer INTEGER, day INTEGER, node TEXT, attempts INTEGER NOT NULL, cpu_seconds REAL NOT NULL,
+        cpu_time REAL NOT NULL, gpu_seconds REAL NOT NULL, memory_byte_seconds REAL NOT NULL,
+        PRIMARY KEY (payer, day, node)
+    ) WITHOUT ROWID;
+    CREATE TABLE daily_charges (
+        payer INTEGER, day INTEGER, attempts INTEGER NOT NULL, cpu_seconds REAL NOT NULL,
+        cpu_time REAL NOT NULL, gpu_seconds REAL NOT NULL, memory_byte_seconds REAL NOT NULL,
+        PRIMARY KEY (payer, day)
+    ) WITHOUT ROWID;
+    CREATE TABLE node_totals (
+        partition TEXT, node TEXT, day INTEGER,
+        attempts INTEGER NOT NULL, cpu_seconds REAL NOT NULL,
+        cpu_time REAL NOT NULL, gpu_seconds REAL NOT NULL, memory_byte_seconds REAL NOT NULL,
+        PRIMARY KEY (partition, node, day)
+    ) WITHOUT ROWID;
+    CREATE TABLE spending (
+        project TEXT, month TEXT, cpu_seconds REAL NOT NULL, gpu_seconds REAL NOT NULL,
+        PRIMARY KEY (project, month)
+    ) WITHOUT ROWID;
+    CREATE TABLE offered (
+        day INTEGER PRIMARY KEY,
+        cpu_seconds REAL NOT NULL, cpu_seconds_down REAL NOT NULL, gpu_seconds REAL NOT NULL
+    );
     """,
 ]
 

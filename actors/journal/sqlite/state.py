@@ -110,7 +110,11 @@ class SqliteState:
         return [self._db.load_essential(AdvanceReservation, text) for (text,) in rows]
 
     def spending(self, projects: Iterable[str]) -> list[Spending]:
-        return []
+        sql = (
+            "SELECT project, month, cpu_seconds, gpu_seconds FROM spending "
+            "WHERE project IN (SELECT value FROM json_each(?))"
+        )
+        return [Spending(*row) for row in self._db.rows(sql, json.dumps(list(projects)))]
 
     def holdings(self, user: str) -> Holdings:
         rows = self._db.rows("SELECT jobs, steps, size FROM holdings WHERE owner = ?", user)
