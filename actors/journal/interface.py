@@ -229,6 +229,11 @@ class History(Protocol):
         An attempt has a record once it is known to have started, or to have failed to start.
         """
 
+    def attempts_after(
+        self, job: JobId, step: str, after: tuple[int, int], last: int, limit: int
+    ) -> list[AttemptRecord]:
+        """Returns the attempts that follow an index and a number, as far as the index `last`."""
+
     def attempts_numbered(
         self, job: JobId, step: str, indices: Sequence[int], number: int
     ) -> list[AttemptRecord]:

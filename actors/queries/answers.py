@@ -77,6 +77,9 @@ class Answers:
             case rq.ListRanges():
                 job, chosen = yield from self._tasks(query.of)
                 reply = tasks.ranges(job, chosen, query)
+            case rq.ListAttempts():
+                job, chosen = yield from self._tasks(query.of)
+                reply = tasks.attempts(job, chosen, query, may_read(job, caller))
             case rq.GetOverview():
                 reply = yield from OverviewBuilder(journal, actors, now, query, caller).page()
             case rq.ListNodes():
@@ -145,6 +148,8 @@ def _job_named_by(query: rq.Query) -> JobId | None:
         case rq.GetJob():
             return query.job
         case rq.ListTasks() | rq.ListRanges() | rq.FindOutput() | rq.ReadOutput() | rq.Exec():
+            return query.of.job
+        case rq.ListAttempts():
             return query.of.job
         case rq.GetProgress() | rq.GetHistory() if query.of and not query.of.is_job:
             return query.of.job

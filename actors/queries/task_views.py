@@ -13,13 +13,21 @@ from actors.model.messages import Now
 from actors.model.records import AttemptRecord, JobRecord
 from actors.model.task import TaskStatus
 from actors.queries.own_options import OwnOptions
-from actors.queries.paging import PAGE_CHARS
+from actors.queries.paging import PAGE_CHARS, PAGE_WORK, PageBudget
 from actors.queries.reading import Chosen, Reading, in_background, select_tasks
 from actors.queries.reasons import Reasons
 from broker.protocol import limits
 from broker.protocol.attempts import Result, Stream
 from broker.protocol.ids import JobId, Selector
-from broker.protocol.requests import ListRanges, ListTasks, RangePage, Refuse, TaskPage
+from broker.protocol.requests import (
+    AttemptPage,
+    ListAttempts,
+    ListRanges,
+    ListTasks,
+    RangePage,
+    Refuse,
+    TaskPage,
+)
 from broker.protocol.specs import StepSpec
 from broker.protocol.states import Cause, State, StopKind
 from broker.protocol.views import Stop, Straggler, TaskInfo, TaskRange, when
@@ -27,6 +35,8 @@ from broker.protocol.views import Stop, Straggler, TaskInfo, TaskRange, when
 _RUNS_PER_PAGE = 5_000
 _STEPS_PER_PAGE = 1_000
 _WORST_STRAGGLERS = 10
+# The work of describing an attempt, or of searching for some. PAGE_ROWS attempts fill a page.
+_ATTEMPT_WORK = -(-PAGE_WORK // limits.PAGE_ROWS)
 
 
 class TaskViews:
@@ -112,6 +122,34 @@ class TaskViews:
         )
         return TaskPage(id=query.id, tasks=(task,))
 
+    def attempts(
+        self, job: JobRecord, chosen: Chosen, query: ListAttempts, may_read: bool
+    ) -> AttemptPage:
+        """Describes the next attempts that have ended, each as it left its task.
+
+        The cursor has a third part: the number of the last attempt that was seen at its position.
+        """
+        found: list[TaskInfo] = []
+        options, budget = OwnOptions(self._journal), PageBudget()
+        for cursor, step, record in self._walk_attempts(job.id, chosen, query.after):
+            budget.work += _ATTEMPT_WORK
+            if record and (result := stored_tasks.result_of(record)):
+                state, cause = _outcome(result, record.terms.stop)
+                task = TaskInfo(
+                    id=record.attempt.task,
+                    state=state,
+                    cause=cause,
+                    attempt=record.attempt.number,
+                    stop=record.terms.stop,
+                    options=options.of_attempt(job, step, record, may_read),
+                    **attempt_fields(record, with_output=False),
+                )
+                found.append(task)
+                budget.chars += free_text_chars(task)
+            if budget.is_full:
+                return AttemptPage(id=query.id, attempts=tuple(found), next=cursor)
+        return AttemptPage(id=query.id, attempts=tuple(found))
+
     def ranges(self, record: JobRecord, chosen: Chosen, query: ListRanges) -> RangePage:
         """Returns the next tasks' states, with consecutive tasks in one state as one range."""
         job, after = record.id, None
@@ -171,6 +209,27 @@ class TaskViews:
             start = after[1] if number == after[0] else 0
             for span, status in stored_tasks.runs(self._journal, job, step, spans, start):
                 yield number, step, span, status
+
+    def _walk_attempts(
+        self, job: JobId, chosen: Chosen, after: tuple[int, int, int]
+    ) -> Iterator[tuple[tuple[int, int, int], StepSpec, AttemptRecord | None]]:
+        """Yields each selected attempt with the cursor that follows it, and None after each span.
+
+        It reads at most a page's worth of a span, so the caller must stop when its page is full.
+        """
+        for number, (step, spans) in islice(enumerate(chosen), after[0], None):
+            start = after[1:] if number == after[0] else (0, 0)
+            for span in spans:
+                position, seen = max(start, (span.start, 0))
+                if position >= span.stop:
+                    continue
+                first, last = step.indices.at(position), step.indices.at(span[-1])
+                for record in self._journal.history.attempts_after(
+                    job, step.name, (first, seen), last, limits.PAGE_ROWS
+                ):
+                    at = step.indices.position(record.attempt.array_index)
+                    yield (number, at, record.attempt.number), step, record
+                yield (number, span.stop, 0), step, None
 
 
 def _is_one(chosen: Chosen) -> bool:

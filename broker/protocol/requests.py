@@ -317,6 +317,14 @@ class ListRanges(Request):
     after: tuple[Number, Number] = (0, 0)
 
 
+class ListAttempts(Request):
+    """Asks for the attempts of some tasks that have ended. The reply is `AttemptPage`."""
+
+    type: Literal["list_attempts"] = "list_attempts"
+    of: SelectorField
+    after: tuple[Number, Number, Number] = (0, 0, 0)
+
+
 class GetOverview(Request):
     """Asks for jobs with their tasks, skipping unknown ids. The reply is `OverviewPage`."""
 
@@ -542,6 +550,14 @@ class RangePage(Reply):
     next: tuple[int, int] | None = None
 
 
+class AttemptPage(Reply):
+    sparse = True
+
+    type: Literal["attempts"] = "attempts"
+    attempts: tuple[TaskInfo, ...]  # by step, then by index, then by number
+    next: tuple[int, int, int] | None = None
+
+
 class OverviewPage(Reply):
     sparse = True
 
@@ -652,13 +668,14 @@ NodeAction = Drain | Resume | RebootNode | RemoveNode
 ReservationAction = AddReservation | RemoveReservation
 Query = (
     Ping | ListJobs | GetJob | ListTasks | GetProgress | ListNodes | GetHistory | FindOutput
-    | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec | GetEvents
+    | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec | GetEvents | ListAttempts
     | GetOverview | ListPartitions | ListProjects | ListReservations | GetUsage
 )  # fmt: skip
 AnyRequest = Submit | SubmitMany | JobAction | NodeAction | ReservationAction | Query
 AnyReply = (
     Refused | Submitted | Done | Pong | JobPage | JobReply | TaskPage | ProgressReply | NodeList
     | EventPage | OutputPlace | Output | Checked | RangePage | Timeline | Shares | ExecReply
+    | AttemptPage
     | EventBatch | OverviewPage | Working | PartitionPage | ProjectPage | ReservationPage
     | Reserved | UsagePage
 )  # fmt: skip

@@ -382,6 +382,13 @@ class Client:
         for page in self._connection.pages(rq.ListTasks, rq.TaskPage, of=selector, only=only):
             yield from page.tasks
 
+    def attempts(self, of: Id) -> Iterator[TaskInfo]:
+        """Yields every attempt of these tasks that has ended, task by task, the earliest first."""
+        targets.require_upgrade(self._connection, "list earlier attempts")
+        selector = targets.selector(of)
+        for page in self._connection.pages(rq.ListAttempts, rq.AttemptPage, of=selector):
+            yield from page.attempts
+
     def ranges(self, of: Id) -> list[TaskRange]:
         """Returns the states of tasks, with consecutive tasks in the same state as one range."""
         pages = self._connection.pages(rq.ListRanges, rq.RangePage, of=targets.selector(of))

@@ -24,7 +24,7 @@ R = TypeVar("R", bound=rq.Reply)
 Page = TypeVar(
     "Page",
     bound=rq.JobPage | rq.JobReply | rq.TaskPage | rq.RangePage | rq.OverviewPage | rq.EventPage
-    | rq.NodeList | rq.Shares | rq.UsagePage,
+    | rq.AttemptPage | rq.NodeList | rq.Shares | rq.UsagePage,
 )  # fmt: skip
 
 RESEND_AFTER = 2.0

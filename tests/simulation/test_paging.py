@@ -114,6 +114,29 @@ def test_scattered_tasks_are_listed_without_reading_the_runs_between_them(rows_r
         assert sum(rows_read) < most
 
 
+def test_attempts_are_paged_even_within_one_task(monkeypatch):
+    stage = Stage()
+    job = stage.submit(100, array="1-7:2")
+    for _ in range(3):
+        stage.world.run(5)
+        stage.do(rq.Requeue, f"{job}_[1,3]")
+    stage.world.run(5)
+    stage.do(rq.Cancel, f"{job}_3")
+    stage.world.run(5)
+    monkeypatch.setattr(paging, "PAGE_WORK", 10)
+    ended = [
+        (f"{job}_{index}", number) for index, most in [(1, 3), (3, 4)] for number in range(most)
+    ]
+    for of, expected in {
+        f"{job}": ended,
+        f"{job}_[3,7]": ended[3:],
+        f"{job}_[1,5]": ended[:3],
+    }.items():
+        found = pages(stage, rq.ListAttempts, of=of)
+        assert max(len(page.attempts) for page in found) == 2
+        assert [(each.id, each.attempt - 1) for page in found for each in page.attempts] == expected
+
+
 def test_a_listing_reads_only_each_tasks_latest_attempt(rows_read):
     stage = Stage()
     job = stage.submit(0, code=1, array="1-4", retries=20, retry_delay=0)

@@ -75,6 +75,13 @@ class SqliteHistory:
         where = "job = ? AND step = ? AND array_index BETWEEN ? AND ? ORDER BY array_index, number"
         return self._attempts(where, job, step, first, last)
 
+    def attempts_after(
+        self, job: JobId, step: str, after: tuple[int, int], last: int, limit: int
+    ) -> list[AttemptRecord]:
+        where = "job = ? AND step = ? AND (array_index, number) > (?, ?) AND array_index <= ?"
+        values = job, step, *after, last, limit
+        return self._attempts(f"{where} ORDER BY array_index, number LIMIT ?", *values)
+
     def attempts_numbered(
         self, job: JobId, step: str, indices: Sequence[int], number: int
     ) -> list[AttemptRecord]:
