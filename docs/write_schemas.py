@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from broker.protocol import codec
+from broker.protocol import codec, new_values
 from broker.protocol.base import VERSION
 from broker.protocol.events import Announcement
 from broker.protocol.node_messages import Heartbeat, Probe, Report, ToWorker
@@ -34,8 +34,27 @@ def schema(name: str) -> dict[str, Any]:
         model = models[kind.__name__]  # these two have defaults in Python, but not on the wire
         model["properties"]["v"] = {"const": VERSION}
         model["required"] = ["v", "type", *model.get("required", ())]
+    if all(kind.for_clients for kind in codec.kinds(FAMILIES[name]).values()):
+        _add_exact_fields(models)
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"hopq {name}"}
     return head | _tidied(found)
+
+
+def _add_exact_fields(models: dict[str, Any]) -> None:
+    """Describes the pairs of `new_values.py`: a field has old values, and its partner any."""
+    for value in new_values.NEAREST:
+        enum = type(value).__name__
+        if enum not in models:
+            continue
+        models[enum]["enum"].remove(value)
+        reference = {"$ref": f"#/$defs/{enum}"}
+        for model in models.values():
+            for name, field in list(model.get("properties", {}).items()):
+                if reference in field.get("anyOf", [{"$ref": field.get("$ref")}]):
+                    about = f"If present, this newer value is the real `{name}`."
+                    exact = {"type": "string", "description": about, "examples": []}
+                    partner = model["properties"].setdefault(new_values.EXACT + name, exact)
+                    partner["examples"].append(value)
 
 
 def text(name: str) -> str:

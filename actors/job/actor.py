@@ -9,7 +9,7 @@ from typing import assert_never
 from actors.job import node_reports, outcomes, preemption, slices, stragglers
 from actors.job.controls import Selection
 from actors.job.event_buffer import Details, EventBuffer
-from actors.job.job import Job, first_work
+from actors.job.job import Job, first_work, with_shared_options
 from actors.job.step import Step
 from actors.model import work
 from actors.model.demand import Demand
@@ -251,6 +251,7 @@ class JobActor:
             annotations=spec.annotation,
             size=size,
         )
+        record = with_shared_options(record, spec)
         events = EventBuffer(self._id)
         events.add_for_job("job.submitted", Details(by=owner))
         effects: list[Effect] = [SaveSpec(self._id, spec, bulk), *events.take(now.wall)]

@@ -474,13 +474,14 @@ class Job:
             lost_setups=hooks.lost_setups,
             to_clean=tuple(hooks.to_clean),
         )
+        steps, self._unflushed = self._unflushed, {}
+        if any(step.spec is not self.spec.steps[step.order] for step in steps):
+            self.spec = self.spec.model_copy(update={"steps": tuple(self.step_specs.values())})
+            self._context.record = with_shared_options(self.record, self.spec)
         self.emit(*self._new_notices(now))
         if self.record != self._saved:
             self._saved = self.record
             self.emit(self.record)
-        steps, self._unflushed = self._unflushed, {}
-        if any(step.spec is not self.spec.steps[step.order] for step in steps):
-            self.spec = self.spec.model_copy(update={"steps": tuple(self.step_specs.values())})
         if self.spec is not self._saved_spec:
             self._saved_spec = self.spec
             self.emit(SaveSpec(self.record.id, self.spec))
@@ -513,6 +514,17 @@ class Job:
             if occasion not in told:
                 steps, hold = self.graph.steps, self.first_hold()
                 yield notices.compose(self.record, steps, occasion, hold, now.wall)
+
+
+def with_shared_options(record: JobRecord, spec: JobSpec) -> JobRecord:
+    """Returns the record with the partition and the project that all of the job's steps share."""
+    partitions = {step.partition for step in spec.steps}
+    projects = {step.project for step in spec.steps}
+    partition = partitions.pop() if len(partitions) == 1 else None
+    project = projects.pop() if len(projects) == 1 else None
+    if (partition, project) == (record.partition, record.project):
+        return record
+    return replace(record, partition=partition, project=project)
 
 
 def first_work(record: JobRecord, spec: JobSpec) -> JobWork:

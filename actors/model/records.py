@@ -115,6 +115,8 @@ class JobRecord:
     lost_setups: int = 0  # how many runs of node_setup were lost with their nodes
     to_clean: tuple[str, ...] = ()  # the nodes on which node_cleanup has yet to run
     annotations: Mapping[str, str] | None = None
+    partition: str | None = None  # these two are set if all of its steps have the same
+    project: str | None = None
     size: JobSize = field(default_factory=JobSize)
     unreadable: str | None = None  # why this record, or the discarded job, could not be read
     discarded: bool = False  # it was canceled while it was set aside, and is never read again

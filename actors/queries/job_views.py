@@ -60,6 +60,8 @@ class JobViews:
             hold=hold,
             stop=job.stop,
             key=job.key,
+            partition=job.partition,
+            project=job.project,
             annotations=dict(job.annotations or {}),
             submitted=when(job.submitted),
             begin=when(job.begin) if job.begin else None,

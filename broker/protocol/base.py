@@ -34,6 +34,7 @@ class Message(Model):
     """A model that is sent as a whole message. Each subclass sets its own `type`."""
 
     sparse: ClassVar[bool] = False  # if true, null fields are left out when it is encoded
+    for_clients: ClassVar[bool] = False  # if true, it is encoded as `new_values.py` describes
 
     v: int = VERSION
     type: str

@@ -4,9 +4,9 @@ from functools import cache
 from typing import Any, get_args
 
 from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from broker.protocol import limits
+from broker.protocol import limits, new_values
 from broker.protocol.base import VERSION, Message, explain, quote
 from broker.protocol.units import format_size
 
@@ -20,7 +20,12 @@ class BadMessage(Exception):
 
 
 def encode(message: Message) -> bytes:
-    return message.model_dump_json(exclude_none=message.sparse).encode()
+    body = message.model_dump_json(exclude_none=message.sparse).encode()
+    if not (message.for_clients and new_values.may_need_pairs(body)):
+        return body
+    fields = from_json(body)
+    new_values.add_pairs(message, fields)
+    return to_json(fields)
 
 
 def decode(body: bytes, expected: Any) -> Any:
@@ -47,7 +52,11 @@ def decode(body: bytes, expected: Any) -> Any:
     if kind is None:
         raise BadMessage(f"{quote(name)} is not a type of message for this address", fields)
     try:
-        return kind.model_validate(fields)
+        message = kind.model_validate(fields)
+        if kind.for_clients and new_values.may_have_pairs(body):
+            new_values.resolve_pairs(message, fields)
+            return kind.model_validate(fields)
+        return message
     except ValidationError as error:
         raise BadMessage(f"bad '{name}' message: {explain(error)}", fields) from None
 

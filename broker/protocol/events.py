@@ -13,6 +13,8 @@ class Announcement(Event, Message):
     Within a `cluster`, `seq` rises by one with each event, so a gap shows that one was missed.
     """
 
+    for_clients = True
+
     type: Literal["event"] = "event"
     cluster: str
     job: JobId | None = None

@@ -284,6 +284,8 @@ class ListJobs(Request):
     name: Name | None = None
     node: NodeName | None = None
     key: Name | None = None
+    partition: Name | None = None  # these two match the fields of `JobInfo`
+    project: Name | None = None
     name_has: Name | None = None  # a part of the name; case is ignored
     after: Number = 0
     before: Number | None = None  # only ids below this
@@ -477,6 +479,8 @@ class Exec(Request):
 
 class Reply(Message):
     """The answer to a request."""
+
+    for_clients = True
 
     id: str  # the id of the request
 

@@ -100,6 +100,8 @@ class JobInfo(Model):
     hold: Hold | None = None
     stop: Stop | None = None
     key: str | None = None
+    partition: str | None = None  # these two are null if its steps have none, or differ in it
+    project: str | None = None
     annotations: dict[str, str] = Field(default_factory=dict)
     submitted: datetime
     begin: datetime | None = None  # no task starts before this time

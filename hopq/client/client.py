@@ -328,6 +328,8 @@ class Client:
         name: str | None = None,
         node: str | None = None,
         key: str | None = None,
+        partition: str | None = None,
+        project: str | None = None,
         name_has: str | None = None,
         before: int | None = None,
         last: int | None = None,
@@ -336,8 +338,11 @@ class Client:
 
         Jobs that have ended are left out, unless `all` or `state` asks for them. `name_has` matches
         part of a name, in any case. To page backwards, `last` returns only that many of the newest
-        jobs, and `before` only the jobs with a lower id.
+        jobs, and `before` only the jobs with a lower id. `partition` and `project` match the jobs
+        whose steps all have that one.
         """
+        if partition is not None or project is not None:
+            targets.require_upgrade(self._connection, "list jobs by partition or project")
         return targets.list_jobs(
             self._connection,
             ended=all,
@@ -346,6 +351,8 @@ class Client:
             name=name,
             node=node,
             key=key,
+            partition=partition,
+            project=project,
             name_has=name_has,
             before=before,
             last=last,

@@ -24,7 +24,8 @@ R = TypeVar("R", bound=rq.Reply)
 Page = TypeVar(
     "Page",
     bound=rq.JobPage | rq.JobReply | rq.TaskPage | rq.RangePage | rq.OverviewPage | rq.EventPage
-    | rq.AttemptPage | rq.NodeList | rq.Shares | rq.UsagePage,
+    | rq.NodeList | rq.Shares | rq.PartitionPage | rq.ProjectPage | rq.ReservationPage
+    | rq.UsagePage | rq.AttemptPage,
 )  # fmt: skip
 
 RESEND_AFTER = 2.0

@@ -26,6 +26,8 @@ _NOT_INHERITED = (
     "HOPQ_CAUSE",
     "HOPQ_EXEC",
     "HOPQ_SCRATCH",
+    "HOPQ_PARTITION",
+    "HOPQ_PROJECT",
 )
 _FOLDERS = ("TMPDIR", "TMP", "TEMP", "TEMPDIR", "XDG_RUNTIME_DIR")
 # These lead to the sockets, terminals and tickets of a login session, which no other host has.

@@ -130,6 +130,10 @@ def run(start: StartProcesses, node: str) -> RunLine:
             "HOPQ_CPUS": str(step.cpus or 1),
         },
     }
+    if step.partition:
+        line["variables"]["HOPQ_PARTITION"] = step.partition
+    if step.project:
+        line["variables"]["HOPQ_PROJECT"] = step.project
     if BATCH_END in (launch.env or ()):  # from these, the launcher of `sbatch` sets Slurm's
         line["variables"]["HOPQ_BATCH_SECONDS"] = str(round(line["time_limit"] or 0))
         line["variables"]["HOPQ_BATCH_MEBIBYTES"] = str((step.memory or 0) // 2**20)

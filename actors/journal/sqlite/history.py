@@ -55,6 +55,8 @@ class SqliteHistory:
             "owner = ?": query.owner,
             "name = ?": query.name,
             "key = ?": query.key,
+            "partition = ?": query.partition,
+            "project = ?": query.project,
             "EXISTS (SELECT 1 FROM job_nodes WHERE job = id AND node = ?)": query.node,
             "state IN (SELECT value FROM json_each(?))": json.dumps(query.states)
             if query.states

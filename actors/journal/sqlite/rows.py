@@ -159,9 +159,11 @@ def _rows_for(write: Write) -> Iterator[tuple[str, Row]]:
                     yield "REPLACE INTO placements VALUES (?, ?, ?)", (node, seq, dump(assignment))
         case JobRecord():
             yield (
-                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+                "ON CONFLICT (id) DO UPDATE "
                 "SET state = excluded.state, ended = excluded.ended, record = excluded.record, "
-                "size = excluded.size, name = excluded.name",
+                "size = excluded.size, name = excluded.name, "
+                "partition = excluded.partition, project = excluded.project",
                 (
                     write.id,
                     write.owner,
@@ -172,6 +174,8 @@ def _rows_for(write: Write) -> Iterator[tuple[str, Row]]:
                     dump(write),
                     write.size.total,
                     write.size.steps,
+                    write.partition,
+                    write.project,
                 ),
             )
         case SaveStep(job, step, record):

@@ -185,6 +185,9 @@ MIGRATIONS = [
     INSERT INTO usage SELECT user, usage, at, '' FROM old_usage;
     DROP TABLE old_usage;
 
+    ALTER TABLE jobs ADD COLUMN partition TEXT;
+    ALTER TABLE jobs ADD COLUMN project TEXT;
+
     CREATE TABLE reservations (name TEXT PRIMARY KEY, record TEXT NOT NULL);
 
     -- The accounts, which are never purged. `accounts.py` says why there are three sets of charges.
