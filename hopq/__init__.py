@@ -56,8 +56,9 @@ if TYPE_CHECKING:
     )
     from hopq.accounts.client import AccountInfo, Accounts, Issued
     from hopq.client.adoption import adopt
-    from hopq.client.client import Client, Job, Reserved, Shares, Timeline
+    from hopq.client.client import Client, Job
     from hopq.client.exec_session import ExecResult
+    from hopq.client.results import Reserved, Shares, Timeline
     from hopq.client.status import Status
     from hopq.daemons.backups import Restoration, backup, restore
     from hopq.errors import (
@@ -147,6 +148,7 @@ _MODULES = (
     "broker.protocol.overview",
     "broker.protocol.policy",
     "broker.protocol.usage",
+    "hopq.client.results",
     "hopq.specs.workflow",
     "hopq.client.exec_session",
     "hopq.client.client",

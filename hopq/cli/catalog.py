@@ -15,6 +15,7 @@ _BY_MODULE = {
     "control": "cancel finish requeue hold release signal update adopt",
     "exec": "exec",
     "nodes": "nodes node",
+    "policy": "partitions projects reservation",
     "accounts": "init user",
     "backups": "backup restore",
     "console": "console",

@@ -26,7 +26,7 @@ CAUSES = (
     "out_of_memory",
     "node_lost",
     "launch_failed",
-)
+)  # not "preempted", which ends an attempt and never a task
 
 
 class Command(click.Command):
@@ -145,6 +145,13 @@ def _completer(find: "Callable[[Client], list[tuple[str, str]]]") -> Any:
 
 complete_job = _completer(lambda client: [(str(job.id), job.name) for job in client.jobs()])
 complete_node = _completer(lambda client: [(node.name, node.state) for node in client.nodes()])
+complete_partition = _completer(
+    lambda client: [(each.name, "default" * each.default) for each in client.partitions()]
+)
+complete_project = _completer(lambda client: [(each.name, "") for each in client.projects()])
+complete_reservation = _completer(
+    lambda client: [(each.name, each.note or "") for each in client.reservations()]
+)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 state_option = click.option(

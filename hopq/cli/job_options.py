@@ -5,7 +5,15 @@ from typing import Any
 
 import click
 
-from hopq.cli.command import complete_job, complete_node, pairs, together
+from hopq.cli.command import (
+    complete_job,
+    complete_node,
+    complete_partition,
+    complete_project,
+    complete_reservation,
+    pairs,
+    together,
+)
 
 
 def amounts(
@@ -36,9 +44,21 @@ step_options = together(
         metavar="K=N",
         help="N of a counted resource for each task, such as a licence.",
     ),
-    click.option("--partition", metavar="NAME", help="Run in this partition, under its rules."),
-    click.option("--project", metavar="NAME", help="Charge this project."),
-    click.option("--reservation", metavar="NAME", help="Run in this advance reservation."),
+    click.option(
+        "--partition",
+        metavar="NAME",
+        shell_complete=complete_partition,
+        help="Run in this partition, under its rules.",
+    ),
+    click.option(
+        "--project", metavar="NAME", shell_complete=complete_project, help="Charge this project."
+    ),
+    click.option(
+        "--reservation",
+        metavar="NAME",
+        shell_complete=complete_reservation,
+        help="Run in this advance reservation.",
+    ),
     click.option(
         "--preemptible/--no-preemptible",
         default=None,
@@ -89,7 +109,9 @@ step_options = together(
     click.option("--grace", metavar="T", help="The time between the stop signal and the kill."),
     click.option("--stop-signal", metavar="SIG", help="The stop signal.  [default: TERM]"),
     click.option(
-        "--warn-signal", metavar="SIG@T", help="Send SIG this long before the time limit."
+        "--warn-signal",
+        metavar="SIG@T",
+        help="Send SIG this long before the time limit, or before a preemption.",
     ),
     click.option(
         "--warn-target",

@@ -7,6 +7,8 @@ import click
 from hopq.cli.command import (
     cause_option,
     command,
+    complete_partition,
+    complete_project,
     connect,
     id_argument,
     json_option,
@@ -23,6 +25,8 @@ from hopq.cli.command import (
 @user_option
 @name_option
 @node_option
+@click.option("--partition", shell_complete=complete_partition, help="Only jobs in this partition.")
+@click.option("--project", shell_complete=complete_project, help="Only this project's jobs.")
 @click.option("--key", help="Only the job that was submitted with this key.")
 @json_option
 def jobs(as_json: bool, **filters: Any) -> None:
@@ -57,15 +61,16 @@ def tasks(target: str, as_json: bool, **filters: Any) -> None:
 @command("hopq show 12\nhopq show 12_sim_7", "show")
 @id_argument
 @click.option("-a", "--all", "every_step", is_flag=True, help="List every step of a large job.")
+@click.option("--attempt", type=int, metavar="N", help="Show how this attempt of a task went.")
 @json_option
-def show_one(target: str, every_step: bool, as_json: bool) -> None:
+def show_one(target: str, every_step: bool, attempt: int | None, as_json: bool) -> None:
     """Show the details of one job, one step or one task."""
     from hopq.client import targets
     from hopq.errors import Refused
     from hopq.terminal import details, printing
 
     chosen, client = targets.selector(target), connect()
-    if chosen.is_job:
+    if chosen.is_job and attempt is None:
         job = client.job(target)
         if as_json:
             printing.as_json(job)
@@ -77,8 +82,8 @@ def show_one(target: str, every_step: bool, as_json: bool) -> None:
                 printing.err(f"hopq: the job's task is not shown, because {error}")
             details.of_job(job, task, every_step)
         return
-    counts = client.progress(target).counts if chosen.indices is None else {}
-    task = client.task(target) if sum(counts.values()) <= 1 else None
+    counts = client.progress(target).counts if chosen.indices is None and attempt is None else {}
+    task = client.task(target, attempt=attempt) if sum(counts.values()) <= 1 else None
     if as_json and task:
         printing.as_json(task)
         return

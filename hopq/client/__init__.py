@@ -15,6 +15,9 @@ a reply arrives or its time runs out, and the scheduler acts on each id once. Tw
 | `connection`      | The link to the broker: resending, reconnecting and paging       |
 | `submit_pipeline` | The submits that `submit_many` has in flight                     |
 | `targets`         | Turning ids and filters into the jobs and tasks to act on        |
+| `listings`        | Putting an answer together from the pages of a query             |
+| `results`         | The models of those answers that the wire does not have          |
+| `waits`           | Polling until work has ended, or a node is ready                 |
 | `output`          | Reading and following a task's output                            |
 | `event_reader`    | Reading and following the cluster's events                       |
 | `exec_session`    | One command that runs beside a task, and its streams             |

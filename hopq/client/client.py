@@ -1,7 +1,6 @@
 """The public client. The command line is built on it, so a program can do what a command can."""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -10,11 +9,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self, Unpack
 from broker.protocol import limits
 from broker.protocol import requests as rq
 from broker.protocol.attempts import STREAMS, StreamName
-from broker.protocol.base import Model
 from broker.protocol.events import Announcement
 from broker.protocol.overview import Overview
-from broker.protocol.policy import Overlap, PartitionInfo, ProjectInfo, ReservationInfo
-from broker.protocol.units import format_duration
+from broker.protocol.policy import PartitionInfo, ProjectInfo, ReservationInfo
 from broker.protocol.usage import Grouping, Usage
 from broker.protocol.views import (
     Event,
@@ -23,21 +20,19 @@ from broker.protocol.views import (
     NodeInfo,
     Outcome,
     Progress,
-    ResourceInfo,
-    Share,
-    Stretch,
     TaskInfo,
     TaskRange,
 )
-from hopq.client import event_reader, targets
-from hopq.client.connection import LONG_POLL, SchedulerConnection, new_id
+from hopq.client import event_reader, listings, targets, waits
+from hopq.client.connection import SchedulerConnection, new_id
 from hopq.client.exec_session import ExecResult, ExecSession
 from hopq.client.output import Chunk, OutputFetcher
+from hopq.client.results import Reserved, Shares, Timeline
 from hopq.client.submit_pipeline import SubmitPipeline
 from hopq.client.targets import Filters, States
-from hopq.client.timeouts import deadline_after, seconds_of
+from hopq.client.timeouts import seconds_of
 from hopq.config import credentials as credentials_file
-from hopq.errors import HopqError, InvalidInput, WaitTimeout
+from hopq.errors import HopqError, InvalidInput
 from hopq.specs import reservation
 from hopq.specs.begin import delay_of
 from hopq.specs.options import (
@@ -54,32 +49,7 @@ from hopq.specs.workflow import Work, checked_job, local_warnings, with_begin_fi
 if TYPE_CHECKING:
     from hopq.client.status import Status
 
-_SHORT_POLL = 0.25
 _SEE_RESERVATIONS = "`hopq reservation list` will show which."
-
-
-class Timeline(Model):
-    """The attempts that ran in a span of time, as `Client.timeline` returns them."""
-
-    attempts: tuple[Stretch, ...]  # the latest first
-    complete: bool  # False if the limit left some attempts out
-    nodes: tuple[str, ...] = ()  # every node that had an attempt in the span, removed ones too
-    cut_nodes: tuple[str, ...] = ()  # those of the chosen nodes whose older attempts were left out
-
-
-class Shares(Model):
-    """Who is using the cluster, as `Client.shares` returns it."""
-
-    users: tuple[Share, ...]
-    resources: tuple[ResourceInfo, ...]  # the resources that are counted across the cluster
-
-
-class Reserved(Model):
-    """A new advance reservation, as `Client.add_reservation` returns it."""
-
-    reservation: ReservationInfo
-    overlapping: tuple[Overlap, ...]  # the tasks that may run into it; the first few thousand
-    overlapping_count: int
 
 
 class Client:
@@ -144,9 +114,7 @@ class Client:
 
     def shares(self) -> Shares:
         """Returns what each user has used and is using, and the cluster's counted resources."""
-        pages = list(self._connection.pages(rq.GetShares, rq.Shares, after=0))
-        users = {share.user: share for page in pages for share in page.users}
-        return Shares(users=tuple(users.values()), resources=pages[0].resources)
+        return listings.shares(self._connection)
 
     def partitions(self) -> list[PartitionInfo]:
         """Returns the partitions that the settings declare, with their limits and their use now."""
@@ -303,21 +271,7 @@ class Client:
 
     def job(self, job: Id, *, step: str | None = None, steps: bool = True) -> JobDetails:
         """Returns a job with all its steps, with only `step`, or with none if `steps` is False."""
-        pages = self._connection.pages(
-            rq.GetJob,
-            rq.JobReply,
-            job=targets.selector(job).job,
-            step=step,
-            after=0 if steps else limits.STEPS,  # the number of steps to skip
-            env_apart=True,
-        )
-        parts, added_env = [], None
-        for page in pages:
-            parts.append(page.job)
-            added_env = added_env or page.added_env
-        all_steps = tuple(each.with_env(added_env) for part in parts for each in part.steps)
-        counts = {name: each for part in parts for name, each in part.step_counts.items()}
-        return parts[0].model_copy(update={"steps": all_steps, "step_counts": counts})
+        return listings.job(self._connection, job, step, steps)
 
     def jobs(
         self,
@@ -363,17 +317,7 @@ class Client:
 
         With `attempt`, it describes that attempt: its outcome, node, use and options.
         """
-        if attempt is not None:
-            targets.require_upgrade(self._connection, "describe an earlier attempt")
-            of = targets.selector(task)
-            return self._connection.ask(rq.ListTasks, rq.TaskPage, of=of, attempt=attempt).tasks[0]
-        tasks = self.iter_tasks(task)
-        first = next(tasks)
-        if next(tasks, None):
-            raise InvalidInput(
-                f"{targets.selector(task)} has several tasks; name one, such as {first.id}"
-            )
-        return first
+        return listings.task(self._connection, task, attempt)
 
     def tasks(
         self, of: Id, *, state: States = None, node: str | None = None, cause: str | None = None
@@ -385,9 +329,7 @@ class Client:
         self, of: Id, *, state: States = None, node: str | None = None, cause: str | None = None
     ) -> Iterator[TaskInfo]:
         """Yields what `tasks` returns, a page at a time, for arrays too large to hold in memory."""
-        selector, only = targets.selector(of), targets.task_filter(state, node, cause)
-        for page in self._connection.pages(rq.ListTasks, rq.TaskPage, of=selector, only=only):
-            yield from page.tasks
+        yield from listings.tasks(self._connection, of, targets.task_filter(state, node, cause))
 
     def attempts(self, of: Id) -> Iterator[TaskInfo]:
         """Yields every attempt of these tasks that has ended, task by task, the earliest first."""
@@ -424,21 +366,17 @@ class Client:
 
         With `forecast`, the reason of a waiting task has a `start` if time limits allow one.
         """
-        selectors = [targets.selector(each) for each in ids]
-        for batch in targets.in_batches(selectors) or [[]]:  # no ids means every job
-            for page in self._connection.pages(
-                rq.GetOverview,
-                rq.OverviewPage,
-                of=batch,
-                owner=user,
-                name=name,
-                states=targets.as_list(state),
-                since=since.timestamp() if isinstance(since, datetime) else since,
-                ended=all or since is not None,
-                brief=brief,
-                forecast=forecast,
-            ):
-                yield from page.jobs
+        yield from listings.overview(
+            self._connection,
+            ids,
+            owner=user,
+            name=name,
+            states=targets.as_list(state),
+            since=listings.as_timestamp(since),
+            ended=all or since is not None,
+            brief=brief,
+            forecast=forecast,
+        )
 
     def timeline(
         self,
@@ -452,16 +390,7 @@ class Client:
         `since` is a time, a span back from now, or seconds since 1970. `nodes` chooses up to 100
         nodes, which share the limit fairly.
         """
-        if isinstance(since, timedelta):
-            since = max(time.time() - since.total_seconds(), 0)
-        elif isinstance(since, datetime):
-            since = since.timestamp()
-        if nodes:
-            targets.require_upgrade(self._connection, "give the timeline of chosen nodes")
-        reply = self._connection.ask(
-            rq.GetTimeline, rq.Timeline, since=since, limit=limit, nodes=targets.as_list(nodes)
-        )
-        return Timeline(**{name: getattr(reply, name) for name in Timeline.model_fields})
+        return listings.timeline(self._connection, since, limit, nodes)
 
     def history(
         self, subject: Id, *, last: int | None = None, before: int | None = None
@@ -471,13 +400,7 @@ class Client:
         To page backwards, `last` yields only that many of the latest events, and `before` only the
         events with a lower `seq`.
         """
-        is_node = isinstance(subject, str) and subject[:1].isalpha()
-        if before is not None or (last and not is_node):
-            targets.require_upgrade(self._connection, "give the latest part of a history")
-        query: dict[str, Any] = {"node": subject} if is_node else {"of": targets.selector(subject)}
-        query |= {"last": last, "before": before}
-        for page in self._connection.pages(rq.GetHistory, rq.EventPage, **query):
-            yield from page.events
+        return listings.history(self._connection, subject, last, before)
 
     def events(
         self,
@@ -521,19 +444,7 @@ class Client:
 
         `on_progress` is called a few times a second. Raises WaitTimeout if `timeout` runs out.
         """
-        selector, deadline = targets.selector(of), deadline_after(timeout)
-        poll = LONG_POLL if selector.is_job and not on_progress else _SHORT_POLL
-        while True:
-            wait = max(min(poll, deadline - time.monotonic()), 0)
-            reply = self._connection.ask(rq.GetProgress, rq.ProgressReply, of=selector, wait=wait)
-            if on_progress:
-                on_progress(reply.progress)
-            if reply.progress.done:
-                return reply.progress
-            if time.monotonic() >= deadline:
-                raise WaitTimeout(
-                    f"the time ran out, and {selector} is still {reply.progress.state}"
-                )
+        return waits.for_tasks(self._connection, targets.selector(of), timeout, on_progress)
 
     # A task's output, and commands beside it
 
@@ -752,13 +663,7 @@ class Client:
 
     def wait_for_node(self, name: str, *, timeout: Seconds | None = None) -> NodeInfo:
         """Waits until a node's reboot is over, or a drained node is empty. Raises WaitTimeout."""
-        deadline = deadline_after(timeout)
-        while (node := self.node(name)).rebooting or (node.drained and node.placed):
-            if timeout is not None and time.monotonic() >= deadline:
-                waited = format_duration(seconds_of(timeout))
-                raise WaitTimeout(f"{name} is not ready after {waited}")
-            time.sleep(_SHORT_POLL)
-        return node
+        return waits.for_node(lambda: self.node(name), timeout)
 
     def drain(self, node: str, note: str, *, requeue: bool = False) -> Outcome:
         """Keeps new work off a node. Its running tasks finish, or with `requeue` run elsewhere."""

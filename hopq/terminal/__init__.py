@@ -7,6 +7,8 @@ control codes. Only a task's own output is passed through unchanged.
 foreground, follower   stream a job until it ends, for `hopq run` and `srun`
 waiting                waits for jobs, with a progress bar
 why, details, tables   the output of `hopq why`, of `hopq show`, and of the listings
+policy_tables          the output of `hopq partitions`, `hopq projects` and `hopq reservation`
+node_ranges            writes a list of nodes as ranges
 describe               short phrases for holds, stops, counts and the like
 printing               writes lines, tables and JSON
 process                standard streams, signals and exit statuses

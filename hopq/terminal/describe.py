@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
+from datetime import datetime
 
 from broker.protocol.states import Cause, Reason, State
 from broker.protocol.text import from_wire, printable
@@ -28,25 +29,37 @@ def duration(seconds: float | None) -> str | None:
     return None if seconds is None else format_duration(seconds)
 
 
+def moment(when: datetime) -> str:
+    return f"{when.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
 def waiting(reason: Waiting | None) -> str | None:
     if reason is None:
         return None
     return reason.detail if reason.reason is Reason.HELD else f"{reason.reason}: {reason.detail}"
 
 
+def forecast(reason: Waiting | None) -> str | None:
+    if reason is None or reason.start is None:
+        return None
+    return f"it should start at about {moment(reason.start)}, going by time limits"
+
+
 def hold(held: Hold | None) -> str | None:
     if held is None:
         return None
     origin = f"{held.cause} on {held.node}" if held.cause else f"by {held.by}"
-    when = f"{held.at.astimezone():%Y-%m-%d %H:%M:%S}"
+    when = moment(held.at)
     return f"{held.kind}, {origin}, at {when}" + (f": {held.message}" if held.message else "")
 
 
 def stop(request: Stop | None) -> str | None:
     if request is None:
         return None
+    if request.preempted_for:
+        return f"preempted at {moment(request.at)}, {request.message}"
     how = f"{request.kind}{' --force' * request.force}{' --let-run' * request.let_run}"
-    when = f"{request.at.astimezone():%Y-%m-%d %H:%M:%S}"
+    when = moment(request.at)
     return f"{how} by {request.by} at {when}" + (f": {request.message}" if request.message else "")
 
 

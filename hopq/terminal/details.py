@@ -100,9 +100,11 @@ def _parents(job: JobDetails) -> Fields:
 
 def _job_fields(job: JobDetails) -> Fields:
     yield from (("id", job.id), ("name", job.name), ("owner", job.owner), ("state", job.state))
+    yield from (("partition", job.partition), ("project", job.project))
     yield "tasks", describe.counts(job.counts)
     yield from ((join, ", ".join(jobs)) for join, jobs in _joins(job))
     yield "waiting", describe.waiting(job.waiting)
+    yield "forecast", describe.forecast(job.waiting)
     yield "hold", describe.hold(job.hold)
     yield "stop", describe.stop(job.stop)
     yield from (("submitted", job.submitted), ("started", job.started), ("ended", job.ended))
@@ -115,6 +117,7 @@ def _task_fields(task: TaskInfo, step: StepSpec) -> Fields:
     yield "signal", format_signal(task.signal) if task.signal else None
     yield "error", task.error
     yield "waiting", describe.waiting(task.waiting)
+    yield "forecast", describe.forecast(task.waiting)
     yield "straggler", task.straggler and describe.against_siblings(task.straggler)
     yield "hold", describe.hold(task.hold)
     yield "stop", describe.stop(task.stop)
@@ -169,6 +172,9 @@ def _step_fields(step: StepSpec) -> Fields:
     yield "labels", describe.pairs(step.label)
     yield "on node", ", ".join(step.on_node or ())
     yield "not on node", ", ".join(step.not_on_node or ())
+    yield from (("partition", step.partition), ("project", step.project))
+    yield "reservation", step.reservation or None
+    yield "preemptible", "yes" if step.preemptible else None
     yield "priority", step.priority or None
     yield "time limit", describe.duration(step.time_limit)
     if step.retries:

@@ -127,7 +127,7 @@ class Follower:
         chunks = self._client.output(
             name,
             follow=True,
-            from_first=bool(step.retries),
+            from_first=bool(step.retries or step.preemptible),
             on_note=lambda note: printing.err(f"hopq: {note}"),
             on_wait=lambda: self._check_waiting(self._client.task(name)),
             on_quiet=self._report_stragglers,

@@ -1,23 +1,27 @@
 """The tables that the listing commands print, and the fields of a node."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from broker.protocol.units import format_duration, format_size
 from broker.protocol.views import Event, JobInfo, NodeInfo, Straggler, TaskInfo
-from hopq.client.client import Shares
+from hopq.client.results import Shares
 from hopq.terminal import describe, printing
 
 _LOOK_AHEAD = 1_000
 
 
-def job_table(jobs: Iterable[JobInfo], empty: str) -> None:
+def job_table(jobs: Sequence[JobInfo], empty: str) -> None:
+    """Prints jobs. The partition and the project get a column only if some job has one."""
+    partitions, projects = any(job.partition for job in jobs), any(job.project for job in jobs)
     rows = (
         (
             job.id,
             job.name,
             job.owner,
+            *[job.partition] * partitions,
+            *[job.project] * projects,
             describe.job_state(job),
             describe.counts(job.counts),
             _elapsed(job.started, job.ended),
@@ -25,7 +29,9 @@ def job_table(jobs: Iterable[JobInfo], empty: str) -> None:
         )
         for job in jobs
     )
-    printing.table(["ID", "NAME", "OWNER", "STATE", "TASKS", "TIME", "WAITING"], rows, empty)
+    optional = ["PARTITION"] * partitions + ["PROJECT"] * projects
+    columns = ["ID", "NAME", "OWNER", *optional, "STATE", "TASKS", "TIME", "WAITING"]
+    printing.table(columns, rows, empty)
 
 
 def task_table(tasks: Iterable[TaskInfo], empty: str) -> None:
@@ -117,10 +123,7 @@ def event_table(events: Iterable[Event]) -> None:
 
 
 def node_details(node: NodeInfo) -> None:
-    drained = (
-        node.drained_at
-        and f"by {node.drained_by} at {node.drained_at.astimezone():%Y-%m-%d %H:%M:%S}"
-    )
+    drained = node.drained_at and f"by {node.drained_by} at {describe.moment(node.drained_at)}"
     printing.fields(
         [
             ("name", node.name),

@@ -79,6 +79,8 @@ def explain(client: Client, target: str, as_json: bool) -> None:
 def remedy(subject: JobInfo | TaskInfo, job: JobInfo) -> str | None:
     """Returns advice on how to get the job or task running, or ended."""
     waiting = subject.waiting
+    if subject.stop and subject.stop.preempted_for:
+        return "it goes back to the queue when it has stopped, at no cost in retries"
     if subject.state is State.STOPPING:
         forced = subject.stop is not None and subject.stop.force
         return None if forced else f"`hopq cancel --force {subject.id}` ends it without waiting"
@@ -127,6 +129,8 @@ def _say(subject: JobInfo | TaskInfo, job: JobInfo) -> None:
     for each in (subject.waiting.exclusions if subject.waiting else None) or ():
         names = ", ".join(each.nodes) + ", ..." * (each.count > len(each.nodes))
         printing.out(f"  {each.kind:<11}  {counted(each.count, 'node')} {each.why}: {names}")
+    if forecast := describe.forecast(subject.waiting):
+        printing.out(f"forecast: {forecast}")
     if text := remedy(subject, job):
         printing.out(text)
 

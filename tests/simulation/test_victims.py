@@ -5,7 +5,6 @@ import pytest
 from actors.model.effects import TellNode
 from actors.model.messages import Preempt
 from actors.model.settings import SchedulingSettings
-from actors.runtime.supervisor import Input
 from broker.protocol import requests as rq
 from tests.simulation.test_set_aside import Site
 from tests.simulation.world import SETTINGS
@@ -33,9 +32,8 @@ class Victim(Site):
         return self.world.host.system.node("n1").assignments
 
     def preempt(self, *seqs):
-        host = self.world.host
         message = Preempt(seqs or tuple(self.assignments), (99, ""), "alice")
-        host._run([Input(TellNode("n1", message))], host.clock.read(self.world.clock()))
+        self.world.host.tell(TellNode("n1", message), self.world.clock())
         self.asked = self.world.now
 
     def signals(self):

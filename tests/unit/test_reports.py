@@ -1,7 +1,7 @@
 """What the tables show of GPUs and counted resources."""
 
 from broker.protocol.views import NodeInfo
-from hopq.client.client import Shares
+from hopq.client.results import Shares
 from hopq.terminal import tables
 
 LICENCES = [{"name": "licence", "total": 5, "allocated": 2}]
