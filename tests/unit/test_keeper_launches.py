@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from node_worker.actor.effects import StartProcesses
+from broker.protocol.node_messages import StopOrder
+from node_worker.actor.effects import StartProcesses, StopProcesses
 from node_worker.keeper import layout, system, task_folders
 from node_worker.keeper.account import OWN
 from node_worker.keeper.linux.cgroup import HIERARCHIES, Cgroup
@@ -225,6 +226,37 @@ def test_the_end_of_a_batch_log_is_written_last_and_cannot_hold_up_the_task(driv
         # The attempt that replaces a lost one may be writing to the same file.
         assert await stopped(keeper, {"op": "discard", "why": "lost"}, "echo end") == ["first"]
         assert not os.listdir(tmp_path / "tmp")
+
+    drive(scenario)
+
+
+@pytest.mark.parametrize(
+    ("target", "on_warning", "printed", "stopped"),
+    [
+        ("all", "exit 0", ["USR1", "on_stop", "preempted"], "within_grace"),
+        ("command", ":", ["USR1", "on_stop", "preempted", "child", "TERM"], "killed"),
+    ],
+)
+def test_a_preemption_warns_first_and_caps_every_stage(drive, target, on_warning, printed, stopped):
+    """Each stage would take longer than the test's patience. The warning kills any `sleep`."""
+    command = (
+        f"sleep 600 & echo $! >child; trap 'echo USR1; {on_warning}' USR1; "
+        "trap 'echo TERM' TERM; : >ready; while :; do sleep 0.01; done"
+    )
+    hook = "echo on_stop $HOPQ_CAUSE; if kill -0 $(cat child); then echo child; sleep 600; fi"
+    plan = {
+        "warn_signal": {"signal": "USR1", "before": 600, "target": target},
+        "on_stop": {"command": hook, "timeout": 600},
+        "grace": 600,
+    }
+    limit = 600 if stopped == "within_grace" else 0.7
+    order = StopOrder(kind="requeue", preempted=True, stage_limit=limit)
+
+    async def scenario(keeper):
+        running = asyncio.create_task(keeper.run(command, **plan))
+        await keeper.order_when_ready(plans.order(StopProcesses(0, order)))
+        assert await running == printed
+        assert (keeper.facts["cause"], keeper.facts["stopped"]) == ("canceled", stopped)
 
     drive(scenario)
 
