@@ -34,7 +34,14 @@ if TYPE_CHECKING:
         ReservationInfo,
     )
     from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
-    from broker.protocol.usage import Usage, UsageRow, Utilisation
+    from broker.protocol.usage import (
+        Efficiency,
+        StepEfficiency,
+        Suggestion,
+        Usage,
+        UsageRow,
+        Utilisation,
+    )
     from broker.protocol.views import (
         Event,
         Exclusion,
@@ -80,6 +87,7 @@ __all__ = [
     "Announcement",
     "Cause",
     "Client",
+    "Efficiency",
     "Event",
     "Exclusion",
     "ExecResult",
@@ -117,11 +125,13 @@ __all__ = [
     "State",
     "Status",
     "Step",
+    "StepEfficiency",
     "StepOutline",
     "Stop",
     "StopKind",
     "Straggler",
     "Stretch",
+    "Suggestion",
     "TaskGroup",
     "TaskInfo",
     "TaskRange",

@@ -71,6 +71,22 @@ class StoredEvent(NamedTuple):
     event: EventRecord
 
 
+class AttemptSums(NamedTuple):
+    """What some ended attempts of one step used."""
+
+    attempts: int
+    tasks: int
+    succeeded: int
+    out_of_memory: int
+    out_of_time: int
+    run_time: float
+    longest_run: float
+    cpu_time: float
+    most_cpus: float | None  # that one attempt kept busy on average; None if none was measured
+    peak_memory: int
+    peak_byte_seconds: float  # the sum of each attempt's peak times its run time
+
+
 class Viewer(NamedTuple):
     """A user who may see only their own charges, and those of these projects."""
 
@@ -194,6 +210,9 @@ class StateReader(Protocol):
     def node(self, name: str) -> tuple[NodeRecord, list[Assignment]] | None:
         """Returns a node's record, and its assignments in the order in which they were made."""
 
+    def readable_assignments(self, node: str) -> list[Assignment]:
+        """Returns what can still be read of the assignments of a node that is set aside."""
+
     def notices(self, limit: int) -> list[tuple[int, Notice]]:
         """Returns the oldest unsent notices, each with the number that `DropNotice` takes."""
 
@@ -220,6 +239,12 @@ class History(Protocol):
 
     def job_ids(self, query: ListJobs, limit: int) -> list[JobId]:
         """Returns the oldest jobs that match, or with `query.last` the newest, in order."""
+
+    def jobs_that_ran(self, owner: str | None, since: float, limit: int) -> list[JobId]:
+        """Returns the newest jobs that have had an attempt, and did not end before `since`."""
+
+    def attempt_sums(self, job: JobId, step: str, limit: int) -> dict[int, AttemptSums]:
+        """Sums a step's first ended attempts, apart for each version of its options."""
 
     def name_and_owner(self, job: JobId) -> tuple[str, str] | tuple[None, None]: ...
 

@@ -2,7 +2,8 @@
 
 Such a node is *set aside*: it gets no work, and its worker gets no answers. Its attempts may be
 running, so they cannot be given up until the worker has been silent for a lease. Then they are
-lost, and the node gets a new record, which its worker takes over when it comes back.
+lost, and the node gets a new record, which its worker takes over when it comes back. Those whose
+assignments can still be read are charged until the last heartbeat that listed them as running.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -21,12 +22,13 @@ from actors.model.messages import (
     Now,
     Silence,
 )
-from actors.model.records import Attempt, DrainKind, DrainRecord, NodeRecord
+from actors.model.records import Assignment, Attempt, DrainKind, DrainRecord, NodeRecord, Sighting
 from actors.node.actor import NodeActor
+from actors.node.charging import Charges
 from actors.node.node import Node
 from actors.node.reconcile import down_after, numbers_above_any
 from broker.protocol.ids import JobId
-from broker.protocol.node_messages import Offer, Session
+from broker.protocol.node_messages import Heartbeat, Offer, Session
 from broker.protocol.requests import Refused
 from broker.protocol.states import NodeState
 
@@ -37,10 +39,18 @@ FindAttempts = Callable[[str], Mapping[JobId, list[Attempt]] | None]
 class SetAsideNode(NodeActor):
     """Stands in for a node that cannot be read. Its `node` is None until it has a new record."""
 
-    def __init__(self, why: str, find_attempts: FindAttempts, *usual: Any) -> None:
+    def __init__(
+        self,
+        why: str,
+        find_attempts: FindAttempts,
+        read_assignments: Callable[[str], list[Assignment]],
+        *usual: Any,
+    ) -> None:
         super().__init__(*usual)
         self.why = why
         self._find_attempts = find_attempts
+        self._read_assignments = read_assignments
+        self._last_seen: dict[int, Sighting] = {}  # by sequence number
 
     @property
     def idle(self) -> bool:
@@ -56,6 +66,9 @@ class SetAsideNode(NodeActor):
             case Assign():  # only a clean-up is assigned to a node that offers nothing
                 attempts = [attempt for attempt, _ in message.attempts]
                 return [self._lost(attempts[0].job, attempts)]
+            case Heartbeat():
+                running = set(message.running).difference(message.frozen)
+                self._last_seen |= dict.fromkeys(running, Sighting(*now, message.time))
             case Silence(seconds) if seconds >= down_after(self._settings.liveness.lease):
                 if (by_job := self._find_attempts(self._name)) is not None:
                     return list(self._start_afresh(by_job, now))
@@ -77,10 +90,19 @@ class SetAsideNode(NodeActor):
         )
         self.node = Node(record)
         self.node.add_event("down", now, note)
+        yield from self._charges(now)
         yield DropAssignments(self._name)
         yield from (self._lost(job, attempts) for job, attempts in by_job.items())
         yield from self.node.take_effects()
         yield from super().handle(Announce(), now)
+
+    def _charges(self, now: Now) -> list[Effect]:
+        charges = Charges()
+        for each in self._read_assignments(self._name):
+            if each.start:
+                at_start = Sighting(each.since, now.wall - (now.steady - each.since))
+                charges.add_estimate(each, self._last_seen.get(each.seq, at_start))
+        return charges.take(self._name)
 
     def _lost(self, job: JobId, attempts: list[Attempt]) -> TellJob:
         why = f"the record of {self._name} could not be read"

@@ -34,8 +34,9 @@ Modules
 -------
     long_poll      takes each query through its waits: for its turn, the background and news
     answers        says which function answers which query; a new query gets its case here
-    overview, job_views, task_views, node_views, history_views, timeline, usage
+    overview, job_views, task_views, node_views, history_views, timeline, usage, efficiency
                    build the replies
+    advice         works out what a step should ask for next time
     output         finds a task's output, and passes reads and `exec` to its worker
     reasons        says why a job or a task is not running
     dependencies   words the reasons that come from other steps and jobs

@@ -13,6 +13,7 @@ from actors.model.effects import Publish
 from actors.model.messages import Now
 from actors.model.records import Caller, JobRecord
 from actors.queries import history_views
+from actors.queries.efficiency import ClusterFacts, EfficiencyReader
 from actors.queries.job_views import JobViews
 from actors.queries.node_views import list_nodes
 from actors.queries.output import OutputQueries
@@ -98,6 +99,11 @@ class Answers:
                 wanted = charges_wanted(query, caller, actors.settings, now)
                 reply = yield from in_background(
                     lambda stored: read_usage(query, wanted, stored.accounts, now)
+                )
+            case rq.GetEfficiency():
+                facts = ClusterFacts.of(actors)
+                reply = yield from in_background(
+                    lambda stored: EfficiencyReader(query, caller, facts, stored).read(now)
                 )
             case rq.FindOutput():
                 reply = self._output.find(query, caller)

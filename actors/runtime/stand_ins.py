@@ -53,7 +53,8 @@ class StandIns:
         if name not in self._health.nodes_set_aside:
             log.error("%s", node_set_aside(name, _describe(error)), exc_info=_traceback(error))
         self._health.nodes_set_aside[name] = why = _describe(error)
-        return SetAsideNode(why, self._attempts_on, name, *usual)
+        assignments = self._journal.readable_assignments
+        return SetAsideNode(why, self._attempts_on, assignments, name, *usual)
 
     def committed(self, jobs: Iterable[JobActor], nodes: Mapping[str, NodeActor]) -> None:
         """Takes these off the lists if a commit has discarded the job, or renewed the node."""

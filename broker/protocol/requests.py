@@ -31,7 +31,7 @@ from broker.protocol.specs import (
 )
 from broker.protocol.states import Cause, State
 from broker.protocol.units import Duration, SignalName
-from broker.protocol.usage import Grouping, Usage
+from broker.protocol.usage import Efficiency, Grouping, Usage
 from broker.protocol.views import (
     AttemptInfo,
     Event,
@@ -395,6 +395,20 @@ class GetUsage(Request):
     after: Annotated[tuple[str, ...], Field(max_length=6)] | None = None
 
 
+class GetEfficiency(Request):
+    """Asks for the steps that wasted most, of those that the sender may see.
+
+    The reply is `EfficiencyReply`.
+    """
+
+    type: Literal["get_efficiency"] = "get_efficiency"
+    jobs: Annotated[tuple[JobIdField, ...], Field(max_length=limits.IDS_PER_REQUEST)] = ()
+    # Unless `jobs` names some, the jobs that ended before this are left out. Null means a week ago.
+    since: WallTime | None = None
+    user: Name | None = None
+    limit: Annotated[int, Field(ge=1, le=limits.PAGE_ROWS)] = 20
+
+
 class ListTasks(Request):
     """Asks for the tasks that an id names. The reply is `TaskPage`."""
 
@@ -618,6 +632,11 @@ class UsagePage(Reply):
     next: tuple[str, ...] | None = None
 
 
+class EfficiencyReply(Reply):
+    type: Literal["efficiency"] = "efficiency"
+    efficiency: Efficiency
+
+
 class TaskPage(Reply):
     type: Literal["tasks"] = "tasks"
     tasks: tuple[TaskInfo, ...]
@@ -673,7 +692,7 @@ ReservationAction = AddReservation | RemoveReservation
 Query = (
     Ping | ListJobs | GetJob | ListTasks | GetProgress | ListNodes | GetHistory | FindOutput
     | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec | GetEvents | ListAttempts
-    | GetOverview | ListPartitions | ListProjects | ListReservations | GetUsage
+    | GetOverview | ListPartitions | ListProjects | ListReservations | GetUsage | GetEfficiency
 )  # fmt: skip
 AnyRequest = Submit | SubmitMany | JobAction | NodeAction | ReservationAction | Query
 AnyReply = (
@@ -681,7 +700,7 @@ AnyReply = (
     | EventPage | OutputPlace | Output | Checked | RangePage | Timeline | Shares | ExecReply
     | AttemptPage
     | EventBatch | OverviewPage | Working | PartitionPage | ProjectPage | ReservationPage
-    | Reserved | UsagePage
+    | Reserved | UsagePage | EfficiencyReply
 )  # fmt: skip
 
 

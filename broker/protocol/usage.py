@@ -1,4 +1,4 @@
-"""What users are told about past usage."""
+"""What users are told about past usage, and about how well jobs used what they held."""
 
 from datetime import datetime
 from typing import Literal
@@ -47,3 +47,42 @@ class Usage(Model):
     rows: tuple[UsageRow, ...]
     cluster: Utilisation  # in a `UsagePage` other than the first, it is all zeros
     partial: bool = False  # the rows cover only the user who asked, and that user's projects
+
+
+class Suggestion(Model):
+    """The options to ask for next time. An option that need not change is null."""
+
+    cpus: int | None = None
+    memory: int | None = None
+    time_limit: float | None = None
+
+
+class StepEfficiency(Model):
+    """What the ended attempts of one step used, beside what they asked for."""
+
+    id: str  # the job's id, or in a workflow the step's
+    job: int
+    name: str  # of the job
+    owner: str
+    attempts: int  # that were read
+    sampled: bool = False  # it has more attempts, and the three sums are scaled up to them all
+    cpus: int  # these three are its present options
+    memory: int | None = None
+    time_limit: float | None = None
+    cpus_used: float | None = None  # the average of its busiest attempt
+    peak_memory: int | None = None
+    longest_run: float
+    cpu_seconds: float  # held
+    cpu_time: float  # used
+    # The CPU-seconds that it held and did not use. Memory that it held and did not use counts as
+    # the same part of the cluster's CPUs, if that is more.
+    wasted_cpu_seconds: float
+    suggested: Suggestion
+    advice: str  # `suggested`, as options of `hopq submit`
+
+
+class Efficiency(Model):
+    """Steps in the order of what they wasted, the most first."""
+
+    steps: tuple[StepEfficiency, ...]
+    complete: bool = True  # false if there were too many jobs, and only the newest were read

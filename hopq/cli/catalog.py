@@ -11,6 +11,7 @@ _BY_MODULE = {
     "submit": "submit run",
     "watch": "wait logs",
     "queries": "jobs tasks show why history shares",
+    "reports": "usage efficiency",
     "events": "events",
     "control": "cancel finish requeue hold release signal update adopt",
     "exec": "exec",

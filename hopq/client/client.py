@@ -12,7 +12,7 @@ from broker.protocol.attempts import STREAMS, StreamName
 from broker.protocol.events import Announcement
 from broker.protocol.overview import Overview
 from broker.protocol.policy import PartitionInfo, ProjectInfo, ReservationInfo
-from broker.protocol.usage import Grouping, Usage
+from broker.protocol.usage import Efficiency, Grouping, Usage
 from broker.protocol.views import (
     Event,
     JobDetails,
@@ -33,7 +33,7 @@ from hopq.client.targets import Filters, States
 from hopq.client.timeouts import seconds_of
 from hopq.config import credentials as credentials_file
 from hopq.errors import HopqError, InvalidInput
-from hopq.specs import reservation
+from hopq.specs import period, reservation
 from hopq.specs.begin import delay_of
 from hopq.specs.options import (
     CommandLine,
@@ -131,8 +131,8 @@ class Client:
     def usage(
         self,
         *,
-        since: datetime | float | None = None,
-        until: datetime | float | None = None,
+        since: period.Bound | None = None,
+        until: period.Bound | None = None,
         by: Grouping | Sequence[Grouping] = "user",
         user: str | None = None,
         project: str | None = None,
@@ -140,22 +140,51 @@ class Client:
     ) -> Usage:
         """Returns what was charged in a period, with a row for each group.
 
-        The period is this month by default. Only administrators see the usage of other users,
-        outside their own projects.
+        The period is this month by default, and is widened to whole days in UTC. Its bounds are
+        moments, or text such as "2031-01" or "30d". Only administrators see the usage of other
+        users, outside their own projects.
         """
         targets.require_upgrade(self._connection, "report usage")
+        keys = targets.as_list(by)
         first, *rest = self._connection.pages(
             rq.GetUsage,
             rq.UsagePage,
-            since=since.timestamp() if isinstance(since, datetime) else since,
-            until=until.timestamp() if isinstance(until, datetime) else until,
-            by=targets.as_list(by),
+            since=period.timestamp("since", since, self.now),
+            until=period.timestamp("until", until, self.now, is_end=True),
+            by=keys,
             user=user,
             project=project,
             partition=partition,
         )
-        rows = tuple(row for page in (first, *rest) for row in page.usage.rows)
-        return first.usage.model_copy(update={"rows": rows})
+        rows = [row for page in (first, *rest) for row in page.usage.rows]
+        rows.sort(key=lambda row: [getattr(row, key) for key in keys])
+        return first.usage.model_copy(update={"rows": tuple(rows)})
+
+    def efficiency(
+        self,
+        *jobs: Id,
+        since: period.Bound | None = None,
+        user: str | None = None,
+        limit: int | None = None,
+    ) -> Efficiency:
+        """Returns the steps that wasted most, each with the options to ask for next time.
+
+        It covers the jobs that are named, or else those of the last week. Only administrators see
+        the jobs of other users.
+        """
+        targets.require_upgrade(self._connection, "report efficiency")
+        selectors = [targets.selector(job) for job in jobs]
+        for part in (each for each in selectors if not each.is_job):
+            raise InvalidInput(f"{part} is a part of a job; name the whole job, {part.job}")
+        reply = self._connection.ask(
+            rq.GetEfficiency,
+            rq.EfficiencyReply,
+            jobs=[each.job for each in selectors],
+            since=period.timestamp("since", since, self.now),
+            user=user,
+            limit=(limits.PAGE_ROWS if jobs else 20) if limit is None else limit,
+        )
+        return reply.efficiency
 
     # Advance reservations
 

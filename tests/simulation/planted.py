@@ -19,8 +19,9 @@ from actors.model.records import ClusterRecord, Verdict
 from actors.model.task import Ready
 from actors.model.transitions import Trigger
 from actors.model.work import Budget
-from actors.node import dating, draining, orders, reconcile
+from actors.node import charging, dating, draining, orders, reconcile
 from actors.node.actor import NodeActor
+from actors.node.node import Node
 from actors.queries.reasons import Reasons
 from actors.runtime.clock import ClusterClock
 from actors.runtime.failure_detector import FailureDetector
@@ -425,6 +426,37 @@ def dates_an_end_by_its_report(patch):
 @caught_by("history", 1)
 def shows_the_latest_options(patch):
     patch.setattr(SqliteState, "old_options", lambda *_: {})
+
+
+@caught_by("charges", 0)
+def charges_only_the_attempts_that_succeed(patch):
+    @wrap(patch, charging.Charges, "add_result")
+    def _(real, self, assignment, result, *rest):
+        real(
+            self,
+            assignment,
+            result.model_copy(update={"run_time": 0.001}) if result.cause else result,
+            *rest,
+        )
+
+
+@caught_by("charges", 0, Faults.partition)
+def charges_a_reclaimed_attempt_twice(patch):
+    @wrap(patch, Node, "mark_reclaimed")
+    def _(real, self, assignment):
+        real(self, replace(assignment, charged=assignment.charged and 0.0))
+
+
+@caught_by("charges", 0, Faults.partition)
+def does_not_charge_a_lost_attempt(patch):
+    patch.setattr(Node, "_charge_so_far", lambda self, assignment: assignment)
+
+
+@caught_by("charges", 0, Faults.reboot)
+def charges_for_the_time_that_a_node_was_off(patch):
+    @wrap(patch, charging.Charges, "add_estimate")
+    def _(real, self, assignment, *rest):
+        return real(self, replace(assignment, last_seen=None), *rest)
 
 
 @caught_by("the right end", 4)

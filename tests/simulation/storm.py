@@ -22,6 +22,7 @@ from tests.simulation.ledger import Broken, Ledger
 from tests.simulation.machine import Machine
 from tests.simulation.promises.acknowledged import AcknowledgedSurvives
 from tests.simulation.promises.attempts import NothingIsLeft, OneAttemptAtATime
+from tests.simulation.promises.charges import ChargesAreTrue
 from tests.simulation.promises.check import Check
 from tests.simulation.promises.disks import OnlySubmitsNeedRoom
 from tests.simulation.promises.drains import DrainsAreEarned
@@ -46,7 +47,7 @@ _CHECKS = (
     AcknowledgedSurvives, OneAttemptAtATime, NothingIsLeft, NothingHangs, OutagesLoseNothing,
     WhatIsToldIsTrue, SiblingsAreSpared, GraphsAreFollowed, JobsEndRightly, ResourcesAddUp,
     TransitionsAreLegal, JobsBeginOnTime, ConditionsAreKept, HistoryIsTrue, DrainsAreEarned,
-    OnlySubmitsNeedRoom, WorkIsSliced, RevisionsAreObeyed,
+    OnlySubmitsNeedRoom, WorkIsSliced, RevisionsAreObeyed, ChargesAreTrue,
 )  # fmt: skip
 
 

@@ -228,6 +228,8 @@ def test_a_nodes_tasks_run_again_only_when_its_worker_has_been_silent_for_a_leas
     machine.kill_worker()
     assert site.world.run(30, until=lambda: len(site.ran[f"{job}_0"]) == 2)
     assert not first.runs
+    charged = [row.cpu_seconds for row in site.world.ask(rq.GetUsage).usage.rows]
+    assert charged == [pytest.approx(34 if rows[0] == "nodes" else 1, abs=1.5)]
     site.restart()
     assert site.problems() == []
     machine.start_worker()

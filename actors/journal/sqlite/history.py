@@ -4,7 +4,7 @@ import json
 import unicodedata
 from collections.abc import Sequence
 
-from actors.journal.interface import StoredEvent
+from actors.journal.interface import AttemptSums, StoredEvent
 from actors.journal.sqlite.database import Database
 from actors.model.records import (
     Attempt,
@@ -32,6 +32,21 @@ _NODES_SINCE = """
     )
     SELECT name FROM known WHERE EXISTS (SELECT 1 FROM attempts WHERE node = name AND ended >= ?)
     UNION SELECT node FROM attempts WHERE ended IS NULL
+"""
+# A straggler that was stopped has the cause `time_limit` too, but with an error.
+_ATTEMPT_SUMS = """
+    SELECT version, count(*), count(DISTINCT array_index), sum(cause IS NULL),
+        sum(cause IS 'out_of_memory'), sum(cause IS 'time_limit' AND error IS NULL),
+        total(seconds), max(seconds), total(cpu_time), max(cpu_time / max(seconds, 0.1)),
+        max(peak), total(peak * seconds)
+    FROM (
+        SELECT array_index, iif(json_valid(terms), json_extract(terms, '$.version'), 0) AS version,
+            json_extract(facts, '$.cause') AS cause, json_extract(facts, '$.error') AS error,
+            coalesce(json_extract(facts, '$.run_time'), 0.0) AS seconds,
+            json_extract(facts, '$.cpu_time') AS cpu_time,
+            coalesce(json_extract(facts, '$.peak_memory'), 0) AS peak
+        FROM attempts WHERE job = ? AND step = ? AND over AND json_valid(facts) LIMIT ?
+    ) GROUP BY version
 """
 
 
@@ -68,6 +83,17 @@ class SqliteHistory:
         order = "DESC" if query.last else ""
         sql = f"SELECT id FROM jobs WHERE {clause} ORDER BY id {order} LIMIT ?"
         return sorted(job for (job,) in self._db.rows(sql, *where.values(), limit))
+
+    def jobs_that_ran(self, owner: str | None, since: float, limit: int) -> list[JobId]:
+        sql = (
+            "SELECT id FROM jobs WHERE coalesce(owner = ?, 1) AND coalesce(ended >= ?, 1) "
+            "AND EXISTS (SELECT 1 FROM job_nodes WHERE job = id) ORDER BY id DESC LIMIT ?"
+        )
+        return [job for (job,) in self._db.rows(sql, owner, since, limit)]
+
+    def attempt_sums(self, job: JobId, step: str, limit: int) -> dict[int, AttemptSums]:
+        rows = self._db.rows(_ATTEMPT_SUMS, job, step, limit)
+        return {version: AttemptSums(*sums) for version, *sums in rows}
 
     def name_and_owner(self, job: JobId) -> tuple[str, str] | tuple[None, None]:
         rows = self._db.rows("SELECT name, owner FROM jobs WHERE id = ?", job)

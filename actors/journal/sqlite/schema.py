@@ -6,6 +6,8 @@ one that has been released.
 
 import sqlite3
 
+from actors.journal.sqlite.first_charges import FIRST_CHARGES
+
 APPLICATION_ID = 0x686F7071  # "hopq"
 
 MIGRATIONS = [
@@ -219,7 +221,8 @@ MIGRATIONS = [
         day INTEGER PRIMARY KEY,
         cpu_seconds REAL NOT NULL, cpu_seconds_down REAL NOT NULL, gpu_seconds REAL NOT NULL
     );
-    """,
+    """
+    + FIRST_CHARGES,
 ]
 
 

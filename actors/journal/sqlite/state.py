@@ -245,6 +245,10 @@ class SqliteState:
         rows = self._db.rows("SELECT placement FROM placements WHERE node = ? ORDER BY seq", name)
         return self._db.load(NodeRecord, text), [self._db.load(Assignment, row) for (row,) in rows]
 
+    def readable_assignments(self, node: str) -> list[Assignment]:
+        rows = self._db.rows("SELECT placement FROM placements WHERE node = ?", node)
+        return [*filter(None, (self._db.load_if_valid(Assignment, text) for (text,) in rows))]
+
     def notices(self, limit: int) -> list[tuple[int, Notice]]:
         rows = self._db.rows("SELECT number, notice FROM notices ORDER BY number LIMIT ?", limit)
         notices = ((number, self._db.load_if_valid(Notice, text)) for number, text in rows)
