@@ -98,10 +98,10 @@ def restart(bench: Bench) -> Iterator[Figure]:
             made.result()
     times: dict[str, list[float]] = defaultdict(list)
     with bench.cluster(nodes=0, cpus=1) as cluster:
-        _restart_on(cluster, folders["empty"])  # makes the empty journal
+        restart_on(cluster, folders["empty"])  # makes the empty journal
         for _ in range(bench.runs):
             for name, folder in folders.items():
-                times[name].append(_restart_on(cluster, folder))
+                times[name].append(restart_on(cluster, folder))
                 last = [job.id for job in cluster.client.jobs(all=True, last=1)]
                 if last != ([shapes[name][0]] if name in shapes else []):
                     raise NotDone(f"the scheduler did not start on the journal of {name}")
@@ -113,7 +113,7 @@ def restart(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"Restart on {name}, over empty", ratios(times[name], times["empty"]))
 
 
-def _milliseconds(action: Callable[[], object]) -> float:
+def milliseconds(action: Callable[[], object]) -> float:
     began = time.perf_counter()
     action()
     return 1000 * (time.perf_counter() - began)
@@ -130,9 +130,9 @@ def _handle_array(client: hopq.Client, tasks: int) -> dict[str, float]:
     job = client.submit(["sleep", "600"], array=f"1-{tasks}")
     times = {"Submit": 1000 * (time.perf_counter() - began)}
     wait_until(lambda: job.info().counts[hopq.State.RUNNING] == _SLOTS, "the tasks to start")
-    times["Show"] = _milliseconds(job.info)
-    times["Hold"] = _milliseconds(partial(client.hold, job.id))
-    times["Cancel"] = _milliseconds(job.cancel)
+    times["Show"] = milliseconds(job.info)
+    times["Hold"] = milliseconds(partial(client.hold, job.id))
+    times["Cancel"] = milliseconds(job.cancel)
     ended = job.wait(timeout=60)
     if (ended.state, ended.counts[hopq.State.HELD]) != (hopq.State.CANCELED, tasks - _SLOTS):
         raise NotDone(f"job {job.id} was not held and canceled: {ended.counts}")
@@ -186,12 +186,12 @@ def _serve_long_queue(cluster: BenchCluster, journal: Path, queued: list[int]) -
     A request's time is also the longest that it can have delayed other requests.
     """
     client, empty = cluster.client, cluster.process("scheduler").memory_info().rss
-    first = _restart_on(cluster, journal)
+    first = restart_on(cluster, journal)
     yield Figure("Restart, until it answers", [first], "s")
     began, waits = time.perf_counter(), []
 
     def knows_them_all() -> bool:
-        waits.append(_milliseconds(client.nodes))
+        waits.append(milliseconds(client.nodes))
         return sum(user.waiting for user in client.shares().users) == len(queued)
 
     wait_until(knows_them_all, "the jobs to be read", patience=60 + len(queued) / 500)
@@ -209,7 +209,7 @@ def _serve_long_queue(cluster: BenchCluster, journal: Path, queued: list[int]) -
         f"A cancel of {len(some)} jobs": partial(client.cancel, *some),
     }
     for name, request in requests.items():
-        yield Figure(name, [_milliseconds(request)], "ms")
+        yield Figure(name, [milliseconds(request)], "ms")
 
 
 def _make_history(folder: Path, jobs: int, tasks: int) -> None:
@@ -222,7 +222,7 @@ def _make_history(folder: Path, jobs: int, tasks: int) -> None:
             raise NotDone(f"{ended:,} of {jobs * tasks:,} tasks have ended")
 
 
-def _restart_on(cluster: BenchCluster, journal: Path) -> float:
+def restart_on(cluster: BenchCluster, journal: Path) -> float:
     """Kills the scheduler. Returns the seconds from starting one on `journal` until it answers."""
     place = cluster.home.journal
     cluster.process("scheduler").kill()

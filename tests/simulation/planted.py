@@ -440,7 +440,7 @@ def charges_only_the_attempts_that_succeed(patch):
         )
 
 
-@caught_by("charges", 0, Faults.partition)
+@caught_by("charges", 28, Faults.partition)
 def charges_a_reclaimed_attempt_twice(patch):
     @wrap(patch, Node, "mark_reclaimed")
     def _(real, self, assignment):
