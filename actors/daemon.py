@@ -82,7 +82,7 @@ class SchedulerDaemon:
         threads = Threads(partial(storage.open_snapshot, self._folder), wake)
         with storage.open_journal(self._folder) as journal, contextlib.closing(threads):
             self._host = self._new_host(journal, threads)
-            self._intake = Intake(self._host.decoder.is_ready)
+            self._intake = Intake(self._is_decoded)
             log.info("the scheduler of cluster %s has started", journal.state.cluster().id)
             try:
                 async with asyncio.TaskGroup() as self._tasks:
@@ -158,6 +158,10 @@ class SchedulerDaemon:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._wake.wait()
+
+    def _is_decoded(self, delivery: Delivery) -> bool:
+        user = self._authorizer.user_name(delivery.user or "")
+        return self._host.decoder.is_ready(replace(delivery, user=user or None))
 
     def _admit(self, batch: list[Delivery]) -> list[Delivery]:
         """Returns the deliveries that the host may have, with each login turned into its user."""

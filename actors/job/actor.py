@@ -219,7 +219,7 @@ class JobActor:
 
     def _follow_up(self, job: Job, budget: Budget, now: Now) -> None:
         """Does what may follow from any change, and tells the actors that it concerns."""
-        slices.work(job, budget, now)
+        slices.work(job, budget, self._settings, now)
         self._announce(job, job.take_changed_steps())
         if self._declined and not job.is_bound:
             declined, self._declined = self._declined, {}
@@ -238,7 +238,7 @@ class JobActor:
 
     def _create(self, create: Create, now: Now) -> list[Effect]:
         """Returns the writes of a new job. A large job is only stored, and is loaded later."""
-        (spec, bulk, size), owner = create.job, create.caller.user
+        (spec, bulk, size, _), owner = create.job, create.caller.user
         assert spec.name is not None
         record = JobRecord(
             self._id,

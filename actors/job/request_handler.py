@@ -15,6 +15,7 @@ from actors.job.controls import Selection
 from actors.job.job import Job
 from actors.job.next_tasks import every_task, next_tasks
 from actors.job.step import Step
+from actors.model.settings import SchedulerSettings
 from actors.model.work import Act, Budget, Cursor
 from broker.protocol.requests import Action
 from broker.protocol.states import HoldKind, State, StopKind
@@ -27,10 +28,11 @@ R = TypeVar("R", bound=Action, covariant=True)
 class RequestHandler(Generic[R]):
     """One slice of one request for one id. Its methods may raise Refuse."""
 
-    def __init__(self, job: Job, act: Act, request: R) -> None:
+    def __init__(self, job: Job, act: Act, request: R, settings: SchedulerSettings) -> None:
         self.job = job
         self.act = act
         self.request = request
+        self.settings = settings
         (self.selector,) = request.ids
         self.by, self.is_admin = act.caller
         self.is_whole_job = self.selector.is_job and request.only is None

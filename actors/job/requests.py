@@ -15,6 +15,7 @@ from actors.job.requeue_handler import HoldRequeued, RequeueHandler
 from actors.job.update_handler import UpdateHandler
 from actors.model.effects import TellNode
 from actors.model.messages import Now, SendSignal
+from actors.model.settings import SchedulerSettings
 from actors.model.work import Act, Budget
 from broker.protocol.requests import (
     Action,
@@ -34,10 +35,10 @@ from broker.protocol.views import Hold, Outcome, Stop
 _ADMIN_HOLD = "it has an admin hold, which only an administrator can lift"
 
 
-def go_on(job: Job, act: Act, budget: Budget, now: Now) -> Act:
+def go_on(job: Job, act: Act, budget: Budget, settings: SchedulerSettings, now: Now) -> Act:
     """Takes a request as far as the budget goes, and returns how it stands then."""
     try:
-        act = _handler(job, act).go_on(budget)
+        act = _handler(job, act, settings).go_on(budget)
     except Refuse as refusal:
         refused = Outcome(id=str(act.request.ids[0]), error=str(refusal))
         return replace(act, outcome=refused, done=True)
@@ -46,21 +47,21 @@ def go_on(job: Job, act: Act, budget: Budget, now: Now) -> Act:
     return act
 
 
-def _handler(job: Job, act: Act) -> RequestHandler[Action]:
+def _handler(job: Job, act: Act, settings: SchedulerSettings) -> RequestHandler[Action]:
     match request := act.request:
         case Cancel() | Finish():
-            return _Stop(job, act, request)
+            return _Stop(job, act, request, settings)
         case Requeue():
             kind = HoldRequeued if act.outcome else RequeueHandler
-            return kind(job, act, request)
+            return kind(job, act, request, settings)
         case HoldTasks():
-            return _Hold(job, act, request)
+            return _Hold(job, act, request, settings)
         case Release():
-            return _Release(job, act, request)
+            return _Release(job, act, request, settings)
         case Signal():
-            return _Signal(job, act, request)
+            return _Signal(job, act, request, settings)
         case Update():
-            return UpdateHandler(job, act, request)
+            return UpdateHandler(job, act, request, settings)
         case _:
             assert_never(request)
 

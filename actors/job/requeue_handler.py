@@ -7,6 +7,7 @@ from actors.job import updates
 from actors.job.controls import Selection
 from actors.job.event_buffer import Details
 from actors.job.request_handler import RequestHandler, with_note
+from actors.job.rules import check_rules
 from actors.model.task import WAITING_STATES, TaskStatus
 from actors.model.work import Act, Cursor
 from broker.protocol.requests import Refuse, Requeue, StepChanges
@@ -30,6 +31,7 @@ class RequeueHandler(RequestHandler[Requeue]):
             self._check_job_takes_single_tasks()
         if self.request.changes:
             job = self.job
+            check_rules(self.steps, self.request.changes, self.is_admin, self.settings)
             job.begin_update(self.steps, self.request.changes)
             if self.is_whole_job and job.record.stop:
                 none_ran = not (job.count(State.FAILED) or job.has_live_tasks())

@@ -9,10 +9,11 @@ from actors.job import mass_changes, requests
 from actors.job.job import Job
 from actors.model.effects import TellScheduler
 from actors.model.messages import ActionApplied, Now
+from actors.model.settings import SchedulerSettings
 from actors.model.work import Budget, Cursor
 
 
-def work(job: Job, budget: Budget, now: Now) -> None:
+def work(job: Job, budget: Budget, settings: SchedulerSettings, now: Now) -> None:
     """Does what the budget allows. It always judges the steps whose tasks have just changed."""
     todo = job.work
     while True:
@@ -30,6 +31,6 @@ def work(job: Job, budget: Budget, now: Now) -> None:
             if rest is None:
                 del todo.mass_changes[0]
         elif act and not act.done and (act.cursor or job.is_settled):
-            todo.acts[0] = requests.go_on(job, act, budget, now)
+            todo.acts[0] = requests.go_on(job, act, budget, settings, now)
         else:
             return

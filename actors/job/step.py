@@ -12,7 +12,7 @@ from actors.job.prerequisites import Prerequisites
 from actors.job.scatter import Span, parts_of
 from actors.job.step_stats import StepStats
 from actors.job.task_table import TaskTable
-from actors.model.demand import Demand, needs_of
+from actors.model.demand import Demand, effective_priority, needs_of
 from actors.model.effects import CountStep, Effect, SaveOldOptions, SaveRuns, SaveStep
 from actors.model.records import VERSIONED_OPTIONS, Attempt, JobRecord, StepRecord, Verdict
 from actors.model.task import Dispatched, Ended, TaskStatus, queued
@@ -174,7 +174,7 @@ class Step:
             self._needs,
             count=min(table.ready, self.throttle_room) if self.takes_nodes else 0,
             owner=self.job.owner,
-            priority=self.spec.priority or 0,
+            priority=effective_priority(self.spec.priority or 0, bool(self.spec.preemptible)),
             order=self.order,
             time_limit=self.spec.time_limit and max(self.spec.time_limit, record.own_limit),
             excluded=_frozen(record.barred),
@@ -183,6 +183,7 @@ class Step:
             backlog_nodes=_frozen(stats.backlog_nodes if depth else ()),
             backlog_depth=depth,
             family=self.family if stats.is_empty else "",
+            project=self.spec.project or "",
         )
 
     def dispatch(self, node: str, count: int) -> list[tuple[Attempt, float | None]]:

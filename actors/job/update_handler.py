@@ -10,6 +10,8 @@ from actors.job import updates
 from actors.job.controls import Selection
 from actors.job.event_buffer import Details
 from actors.job.request_handler import RequestHandler
+from actors.job.rules import check_rules
+from actors.model import policy
 from actors.model.effects import TellNode
 from actors.model.messages import SetTimeLimit
 from broker.protocol.base import explain
@@ -45,6 +47,7 @@ class UpdateHandler(RequestHandler[Update]):
         names = given(changes, Changes).keys()
         self._check_scope(names)
         annotations = self._new_annotations()
+        check_rules(self.steps, changes, self.is_admin, self.settings)
         self.job.begin_update(self.steps, changes, shared_env=self._shares_env)
         if changes.begin is not None:
             self.job.set_begin(changes.begin, self.act.at)
@@ -90,7 +93,8 @@ class UpdateHandler(RequestHandler[Update]):
         for selection in selections:
             if is_whole and selection.spans[0].start == 0:
                 spec = updates.changed(selection.step.spec, changes, shared_env=self._shares_env)
-                job.change_step(spec)
+                moved = policy.defaults_after_move(selection.step.spec, changes, self.settings)
+                job.change_step(spec.model_copy(update=moved) if moved else spec)
             if limit:
                 selection.set_time_limit(None if is_whole else limit)
                 for (node, _), attempts in selection.affected.items():

@@ -118,7 +118,7 @@ class MetricsCollector:
         return SchedulerSnapshot(
             jobs=dict(totals.jobs),
             tasks=dict(totals.tasks),
-            waiting=totals.waiting(self._actors.scheduler.placer),
+            waiting=totals.waiting(self._actors.scheduler.placer, now),
             holds=dict(totals.holds),
             overdue_stops=totals.overdue_stops(now.wall),
             nodes=[self._describe(node, now) for node in nodes],

@@ -9,6 +9,7 @@ from typing import Any
 from actors.job.job import Job
 from actors.job.step import Step
 from actors.model.counting import add_count
+from actors.model.messages import Now
 from actors.model.records import JobRecord, Verdict
 from actors.model.settings import SchedulerSettings
 from actors.scheduler.placer import Placer
@@ -95,12 +96,12 @@ class Totals:
         if old:
             self._apply(old, -1)
 
-    def waiting(self, placer: Placer) -> dict[Reason, int]:
+    def waiting(self, placer: Placer, now: Now) -> dict[Reason, int]:
         """Returns the waiting tasks by reason, after renewing the reasons of the next few kinds."""
         most = min(max(_NODE_LOOKS // (placer.node_count or 1), _FEWEST_KINDS), _MOST_KINDS)
         for kind, total in list(islice(self._kinds.items(), most)):
             add_count(self._waiting, total.reason, -total.tasks)
-            total.reason = placer.waiting_reason(kind)
+            total.reason = placer.waiting_reason(kind, now)
             add_count(self._waiting, total.reason, total.tasks)
             self._kinds.move_to_end(kind)
         return dict(self._waiting)

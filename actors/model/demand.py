@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from actors.model.records import Attempt
-from broker.protocol import features
+from broker.protocol import features, limits
 from broker.protocol.ids import JobId
 from broker.protocol.node_messages import Offer
 from broker.protocol.specs import StepSpec
@@ -41,6 +41,42 @@ def in_words(name: str, amount: int) -> str:
     return counted(amount, noun) if noun else f"{amount:,} {name}"
 
 
+class Tenant(NamedTuple):
+    """Whose work a task is, who pays for it, and where it runs. A field may be empty."""
+
+    user: str = ""
+    project: str = ""
+    partition: str = ""
+
+    @property
+    def member(self) -> "Tenant":
+        """The user within the project. Each member has a queue, and a usage for fair share."""
+        return _member_of(self)
+
+    @property
+    def group(self) -> "Tenant":
+        """The project, or the user if there is none. Fair share compares groups first."""
+        return _group_of(self)
+
+
+# A pass asks for these often, and a cache is quicker than building the tuple.
+_member_of = lru_cache(maxsize=4096)(lambda of: Tenant(of.user, of.project))
+_group_of = lru_cache(maxsize=4096)(lambda of: Tenant("" if of.project else of.user, of.project))
+tenant_of = lru_cache(maxsize=4096)(Tenant)
+
+
+def effective_priority(priority: int, preemptible: bool) -> int:
+    """Returns the priority that placement goes by, which puts preemptible tasks behind all others.
+
+    So a preemptible task never takes room that another task could use, only to be preempted for it.
+    """
+    return priority - 3 * limits.PRIORITY * preemptible
+
+
+def is_preemptible(effective: float) -> bool:
+    return effective < -limits.PRIORITY
+
+
 class Needs(NamedTuple):
     """What a task asks of a node."""
 
@@ -56,6 +92,8 @@ class Needs(NamedTuple):
     # such steps shape queues of their own, which affects who gets a reservation or a backlog.
     in_workflow: bool = False
     new_options: tuple[str, ...] = ()  # the flags of those that an old worker would ignore
+    partition: str = ""  # empty for the default partition, and while there are none
+    reservation: str = ""  # the advance reservation that it runs in
 
     @property
     def amounts(self) -> Amounts:
@@ -85,6 +123,8 @@ def needs_of(spec: StepSpec) -> Needs:
         (spec.grace or 0) + ((spec.on_stop_timeout or 0) if spec.on_stop else 0),
         spec.items_of is not None or bool(spec.always or waits),
         features.for_newer_worker(spec),
+        spec.partition or "",
+        spec.reservation or "",
     )
 
 
@@ -97,7 +137,7 @@ class Demand:
     needs: Needs
     count: int
     owner: str = ""
-    priority: int = 0
+    priority: int = 0  # see `effective_priority`
     order: int = 0  # the step's place in its job
     time_limit: float | None = None  # the longest limit that any of its tasks has
     # The nodes that the step must not use, because a launch or node_setup failed there.
@@ -114,6 +154,11 @@ class Demand:
     backlog_nodes: frozenset[str] = frozenset()
     backlog_depth: int = 0  # how many tasks should wait on such a node for each one that runs
     family: str = ""  # set if the step is one task, whose run time similar steps can foretell
+    project: str = ""
+
+    @property
+    def tenant(self) -> Tenant:
+        return tenant_of(self.owner, self.project, self.needs.partition)
 
     @property
     def max_duration(self) -> float:
@@ -122,7 +167,7 @@ class Demand:
 
     @property
     def source(self) -> "Source":
-        return Source(self.job, self.step, self.owner, self.priority)
+        return Source(self.job, self.step, self.tenant, self.priority)
 
 
 class Source(NamedTuple):
@@ -130,8 +175,12 @@ class Source(NamedTuple):
 
     job: JobId
     step: str
-    owner: str
-    priority: int
+    tenant: Tenant
+    priority: int  # see `effective_priority`
+
+    @property
+    def owner(self) -> str:
+        return self.tenant.user
 
     @property
     def key(self) -> StepKey:
@@ -145,6 +194,9 @@ class Claim(NamedTuple):
     amounts: Amounts
     max_duration: float
     since: float | None = None  # when it started; None if it is not known to have started
+    preempted_for: StepKey | None = None  # the step to which it is giving way
+    reservation: str = ""  # the advance reservation that it runs in
+    task: str = ""  # its id; empty for a task that a pass has only just granted
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +208,7 @@ class Capacity:
     closed: str | None  # why the node takes no work, such as "drained"; None if it is open
     offer: Offer
     used: Mapping[str, int]  # the sums of the claims' amounts
-    held: Mapping[tuple[str, str], int]  # the same sums, by user and name
+    held: Mapping[tuple[Tenant, str], int]  # the same sums, by tenant and name
     load: Mapping[Source, int]  # the number of claims of each step
     claims: Mapping[int, Claim]  # by the attempt's sequence number on the node
     removed: bool = False  # the node has left the cluster, but its attempts still count

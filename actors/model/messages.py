@@ -10,14 +10,21 @@ from typing import NamedTuple
 
 from actors.model.bulk import Bulk
 from actors.model.demand import Capacity, Demand, Found, Ran, Recall, StepKey
-from actors.model.records import Attempt, Caller, ClusterRecord, Spending, Verdict
+from actors.model.records import (
+    AdvanceReservation,
+    Attempt,
+    Caller,
+    ClusterRecord,
+    Spending,
+    Verdict,
+)
 from actors.model.sizes import JobSize
 from actors.model.work import OpenRequest, Stretches
 from broker.protocol.attempts import Result, Start
 from broker.protocol.conditions import Condition
 from broker.protocol.ids import JobId
 from broker.protocol.node_messages import Heartbeat, Report, StopOrder
-from broker.protocol.requests import JobAction, NodeAction, Submit
+from broker.protocol.requests import JobAction, NodeAction, Refuse, ReservationAction, Submit
 from broker.protocol.specs import JobSpec, StepSpec
 from broker.protocol.views import Outcome
 
@@ -73,6 +80,7 @@ class Admission(NamedTuple):
     spec: JobSpec  # without what `bulk` has
     bulk: Bulk
     size: JobSize
+    unless_admin: Refuse | None = None  # the refusal for an owner who is no administrator
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +90,14 @@ class JobRequest:
     request: Submit | JobAction
     caller: Caller
     admission: Admission | None = None  # the runtime adds it to a submit that passes its checks
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationRequest:
+    """A client asks to add or remove an advance reservation."""
+
+    request: ReservationAction
+    caller: Caller
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +145,8 @@ class RollBack:
 
     record: ClusterRecord
     requests: list[OpenRequest]
+    reservations: list[AdvanceReservation]
+    spending: list[Spending]
 
 
 # To a job actor.
@@ -355,7 +373,7 @@ class RebootFailed:
 SchedulerMessage = (
     JobRequest | ActionApplied | Demand | Capacity | WithdrawJob | WithdrawNode | Ran | Found
     | Blame | Place | EndPlacementPause | ContinueRequest | RollBack | TimerFired
-    | Spending | Flush
+    | Spending | ReservationRequest | Flush
 )  # fmt: skip
 
 # The messages that can change a job which exists.

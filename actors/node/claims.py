@@ -6,7 +6,16 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from actors.model.counting import add_count
-from actors.model.demand import Amounts, Capacity, Claim, Source, amounts_of
+from actors.model.demand import (
+    Amounts,
+    Capacity,
+    Claim,
+    Source,
+    Tenant,
+    amounts_of,
+    effective_priority,
+    tenant_of,
+)
 from actors.model.records import Assignment, NodeRecord
 
 _shared_amounts = lru_cache(maxsize=1024)(amounts_of)  # most attempts ask for the same
@@ -15,11 +24,16 @@ _shared_amounts = lru_cache(maxsize=1024)(amounts_of)  # most attempts ask for t
 def claim_of(assignment: Assignment) -> Claim:
     attempt, limit = assignment.attempt, assignment.time_limit
     resources: Amounts = tuple(assignment.resources.items()) if assignment.resources else ()
+    tenant = tenant_of(assignment.owner, assignment.project, assignment.partition)
+    priority = effective_priority(assignment.priority, assignment.preemptible)
     return Claim(
-        Source(attempt.job, attempt.step, assignment.owner, assignment.priority),
+        Source(attempt.job, attempt.step, tenant, priority),
         _shared_amounts(assignment.cpus, assignment.memory, assignment.gpus, resources),
         limit + assignment.grace if limit else math.inf,
         assignment.since if assignment.start else None,
+        assignment.preempted_for,
+        assignment.reservation,
+        attempt.task,
     )
 
 
@@ -30,7 +44,7 @@ class Claims:
         self._by_seq: dict[int, Claim] = {}
         # With `_uncounted` added, these three are the sums of `_by_seq`. See `Capacity`.
         self._used: dict[str, int] = {}
-        self._held: dict[tuple[str, str], int] = {}
+        self._held: dict[tuple[Tenant, str], int] = {}
         self._load: dict[Source, int] = {}
         # How many equal claims have come or gone, so that a batch of them is added at one go.
         self._uncounted: dict[tuple[Source, Amounts], int] = defaultdict(int)
@@ -42,7 +56,7 @@ class Claims:
             self.remove(assignment.seq)
             return
         claim = claim_of(assignment)
-        if assignment.seq not in self._by_seq:  # only the times of an existing claim ever change
+        if assignment.seq not in self._by_seq:  # the source and amounts of a claim never change
             self._uncounted[claim.source, claim.amounts] += 1
         self._by_seq[assignment.seq] = claim
 
@@ -55,7 +69,7 @@ class Claims:
             add_count(self._load, source, count)
             for name, amount in amounts:
                 add_count(self._used, name, count * amount)
-                add_count(self._held, (source.owner, name), count * amount)
+                add_count(self._held, (source.tenant, name), count * amount)
         self._uncounted.clear()
         sums = self._used.copy(), self._held.copy(), self._load.copy(), self._by_seq.copy()
         return Capacity(record.name, record.state, closed, record.offer, *sums, record.removed)

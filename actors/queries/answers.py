@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import assert_never
 
-from actors.access import full_disk, privacy
+from actors.access import full_disk, privacy, reserved_time
 from actors.access.quotas import Quotas
 from actors.access.validation import find_job, may_read, validate
 from actors.events.feed import EventFeed
@@ -12,7 +12,7 @@ from actors.live_actors import LiveActors
 from actors.model.effects import Publish
 from actors.model.messages import Now
 from actors.model.records import Caller, JobRecord
-from actors.queries import history_views
+from actors.queries import history_views, policy_views
 from actors.queries.efficiency import ClusterFacts, EfficiencyReader
 from actors.queries.job_views import JobViews
 from actors.queries.node_views import list_nodes
@@ -87,6 +87,12 @@ class Answers:
                 reply = list_nodes(query, journal.state, actors, tasks)
             case rq.GetShares():
                 reply = self._shares(query, now)
+            case rq.ListPartitions():
+                reply = policy_views.partitions(query, actors.scheduler.placer, now)
+            case rq.ListProjects():
+                reply = policy_views.projects(query, actors.scheduler.placer, now)
+            case rq.ListReservations():
+                reply = policy_views.reservations(query, actors.scheduler.placer, now)
             case rq.GetHistory():
                 reply = yield from history_views.history_page(query, journal, actors)
             case rq.GetEvents():
@@ -139,11 +145,14 @@ class Answers:
 
         def check(journal: JournalReader) -> JobSpec:
             validate(query, caller, journal.state, settings)
-            spec, _, size = admit(query.job, settings)
+            spec, _, size, unless_admin = admit(query.job, caller.user, settings)
+            if unless_admin and not caller.admin:
+                raise unless_admin
             Quotas(journal.state, settings.scheduling).charge(query, caller, size)
             return spec
 
         spec = yield from in_background(check)
+        reserved_time.check_job(spec, caller.user, self._actors, now)
         warnings = self._actors.scheduler.warnings(spec, caller, now)
         return rq.Checked(id=query.id, warnings=warnings)
 

@@ -69,7 +69,7 @@ class OverviewBuilder:
         self._actors = actors
         self._now = now
         self._jobs = JobViews(journal, actors, now)
-        self._reasons = Reasons(actors, now)
+        self._reasons = Reasons(actors, now, forecast=query.forecast)
         self._query = query
         self._caller = caller
         self._options = OwnOptions(journal)
@@ -89,7 +89,8 @@ class OverviewBuilder:
             if job is None or not self._is_wanted(job):
                 self._budget.work += job_work(job) if job else 0
                 continue
-            self._reasons = Reasons(self._actors, self._now)  # a commit may have come meanwhile
+            # A commit may have come meanwhile.
+            self._reasons = Reasons(self._actors, self._now, forecast=self._query.forecast)
             self._options = OwnOptions(self._journal)
             start = query.after[1:] if place == query.after[0] else (0, 0)
             try:

@@ -36,14 +36,19 @@ _BEING_UPDATED = Waiting(
 class Reasons:
     """Finds the reasons for one query. With `full`, a reason also lists the nodes ruled out.
 
+    With `full` or `forecast`, it has a `start` if the time limits allow one.
+
     All the tasks of a step mostly share one reason, so it is cached by step. The caches are never
     invalidated, and an instance must therefore not outlive its query.
     """
 
-    def __init__(self, actors: LiveActors, now: Now, full: bool = False) -> None:
+    def __init__(
+        self, actors: LiveActors, now: Now, full: bool = False, forecast: bool = False
+    ) -> None:
         self._actors = actors
         self._now = now
         self._full = full
+        self._forecast = forecast or full
         self._dependency_reasons: dict[Step, Waiting | None] = {}
         self._placement_reasons: dict[Step, Waiting] = {}
 
@@ -208,6 +213,8 @@ class Reasons:
                 f"{counted(self._actors.unread, 'more job')}"
             )
             return Waiting(reason=Reason.PRIORITY, detail=detail)
+        if self._forecast and (start := scheduler.placer.forecast_start(demand, self._now)):
+            return waiting.model_copy(update={"start": start})
         return waiting
 
     def _drain_kind(self, name: str) -> DrainKind | None:

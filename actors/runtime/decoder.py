@@ -49,7 +49,9 @@ class Decoder:
             raise error.sent_by(delivery.user)
         if decoding is None or error or not delivery.user:
             return open_envelope(delivery)
-        return replace(decoding.result(), delivery=delivery, user=delivery.user)
+        if (prepared := decoding.result()).user != delivery.user:  # so its checks do not hold
+            prepared = replace(prepared, parts=None, admission=None, refusal=None)
+        return replace(prepared, delivery=delivery, user=delivery.user)
 
     def forget(self, delivery: Delivery) -> None:
         """Drops what was decoded for a delivery."""
@@ -57,14 +59,14 @@ class Decoder:
             self._decoding.pop((delivery.address, delivery.body), None)
 
     def _prepare(self, delivery: Delivery, journal: JournalReader) -> Envelope:
-        """Also does the other slow work on a request that does not depend on its sender."""
+        """Also does the other slow work on a request, which holds for this sender alone."""
         envelope = open_envelope(delivery)
         parts = envelope.split()
         for part in parts:
             if isinstance(request := part.message, Submit):
                 try:
                     check_job(request.job, journal.state, self._settings)
-                    part.admission = admit(request.job, self._settings)
+                    part.admission = admit(request.job, part.user, self._settings)
                 except Refuse as refusal:
                     part.refusal = refusal
             elif isinstance(request, Action):

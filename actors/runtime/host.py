@@ -11,7 +11,14 @@ from actors.events.feed import EventFeed
 from actors.journal.interface import Journal, NotRead, NotStored
 from actors.metrics.collector import MetricsCollector
 from actors.model.effects import RunReboot, Tell, TellJob, TellNode, TellScheduler, Write
-from actors.model.messages import EndPlacementPause, JobRequest, NodeRequest, Now, TimerFired
+from actors.model.messages import (
+    EndPlacementPause,
+    JobRequest,
+    NodeRequest,
+    Now,
+    ReservationRequest,
+    TimerFired,
+)
 from actors.model.records import Caller
 from actors.model.settings import RebootPlan, SchedulerSettings
 from actors.queries.long_poll import QueryHandler
@@ -30,12 +37,14 @@ from broker.protocol.requests import (
     Action,
     GetEvents,
     GetProgress,
+    JobAction,
     NodeAction,
     Ping,
     Pong,
     Query,
     Refused,
     Request,
+    ReservationAction,
     Submit,
     SubmitMany,
     Submitted,
@@ -250,13 +259,7 @@ class SchedulerHost:
             batch.after_commit.append(envelope)
         elif not self._answer_repeat(envelope):
             batch.keys.add(envelope.idempotency_key)
-            caller = self._caller(envelope)
-            tell = (
-                TellNode(message.node, NodeRequest(message, caller))
-                if isinstance(message, NodeAction)
-                else TellScheduler(JobRequest(message, caller))
-            )
-            batch.inputs.append(Input(tell, envelope))
+            batch.inputs.append(Input(_addressed(message, self._caller(envelope)), envelope))
 
     def _silences(self, probe: Probe, now: Now) -> list[Input]:
         """Returns a `Silence` for each node that this probe proves to have been silent."""
@@ -379,3 +382,14 @@ class SchedulerHost:
         if reading := self.clock.unsaved(now, _IDLE_CLOCK_SAVED_EVERY):
             with contextlib.suppress(NotStored):
                 self._supervisor.store([reading], now)
+
+
+def _addressed(
+    request: Submit | JobAction | NodeAction | ReservationAction, caller: Caller
+) -> Tell:
+    """Returns the message that takes a request to the actor that carries it out."""
+    if isinstance(request, NodeAction):
+        return TellNode(request.node, NodeRequest(request, caller))
+    if isinstance(request, ReservationAction):
+        return TellScheduler(ReservationRequest(request, caller))
+    return TellScheduler(JobRequest(request, caller))

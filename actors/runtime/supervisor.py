@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from actors.access import full_disk
+from actors.access import full_disk, reserved_time
 from actors.access.envelope import BUG_REASON, Envelope
 from actors.access.quotas import Quotas
 from actors.access.validation import validate
@@ -215,7 +215,7 @@ class Supervisor:
         tell = each.tell
         if isinstance(asked := tell.message, JobRequest | NodeRequest):
             try:
-                if admission := self._check(asked, each.envelope, quotas):
+                if admission := self._check(asked, each.envelope, quotas, now):
                     assert isinstance(asked, JobRequest)
                     tell = TellScheduler(replace(asked, admission=admission))
             except Refuse as refusal:
@@ -223,7 +223,7 @@ class Supervisor:
         return self._system.deliver(tell, now)
 
     def _check(
-        self, asked: JobRequest | NodeRequest, envelope: Envelope | None, quotas: Quotas
+        self, asked: JobRequest | NodeRequest, envelope: Envelope | None, quotas: Quotas, now: Now
     ) -> Admission | None:
         """Raises Refuse if a request must not reach its actor. Returns a submit's admission."""
         request, caller, system = asked.request, asked.caller, self._system
@@ -236,7 +236,12 @@ class Supervisor:
         admission = envelope.admission if envelope else None
         validate(request, caller, self._journal, system.settings, job_is_checked=bool(admission))
         if isinstance(request, Submit):
-            admission = admission or admit(request.job, system.settings)
+            admission = admission or admit(request.job, caller.user, system.settings)
+            if admission.unless_admin and not caller.admin:
+                raise admission.unless_admin
+            reserved_time.check_job(admission.spec, caller.user, system, now)
+        elif isinstance(request, Action):
+            reserved_time.check_action(request, caller, self._journal, system, now)
         quotas.charge(request, caller, admission.size if admission else None)
         return admission
 

@@ -264,7 +264,11 @@ class ActorSystem:
             nodes += self._nodes
             self.jobs.read_again()
         else:
-            stored = RollBack(self._journal.cluster(), self._journal.open_requests())
+            journal = self._journal
+            spending = journal.spending(self.settings.projects)
+            stored = RollBack(
+                journal.cluster(), journal.open_requests(), journal.reservations(), spending
+            )
             self.deliver(TellScheduler(stored), now)
         self.turns.set_requests(self.scheduler.requests)
         self._announce(jobs, nodes, now)
@@ -379,7 +383,12 @@ class ActorSystem:
     def _load_scheduler(self) -> SchedulerActor:
         journal = self._journal
         return SchedulerActor(
-            journal.cluster(), self.settings, journal.usage(), journal.open_requests()
+            journal.cluster(),
+            self.settings,
+            journal.usage(),
+            journal.open_requests(),
+            journal.reservations(),
+            journal.spending(self.settings.projects),
         )
 
     def _load_node(self, name: str) -> NodeActor:

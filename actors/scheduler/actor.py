@@ -17,15 +17,17 @@ from actors.model.messages import (
     JobRequest,
     Now,
     Place,
+    ReservationRequest,
     RollBack,
     SchedulerMessage,
     TimerFired,
     WithdrawJob,
     WithdrawNode,
 )
-from actors.model.records import Caller, ClusterRecord, Spending, UsageRecord
+from actors.model.records import AdvanceReservation, Caller, ClusterRecord, Spending, UsageRecord
 from actors.model.settings import SchedulerSettings
 from actors.model.work import OpenRequest
+from actors.scheduler import bookings, reports
 from actors.scheduler.open_requests import OpenRequests
 from actors.scheduler.placer import Placer
 from actors.scheduler.why.advice import DrainKinds
@@ -38,8 +40,9 @@ from broker.protocol.views import ResourceInfo, Share, Waiting
 class SchedulerActor:
     """The one actor of the cluster as a whole.
 
-    It stores its `record`, the open requests and the users' usage. It does not store demands or
-    capacity, which the jobs and the nodes announce again after a restart.
+    It stores its `record`, the open requests, the users' usage and the advance reservations. It
+    does not store demands or capacity, which the jobs and the nodes announce again after a
+    restart.
     """
 
     def __init__(
@@ -48,10 +51,12 @@ class SchedulerActor:
         settings: SchedulerSettings,
         usage: Iterable[UsageRecord],
         requests: Iterable[OpenRequest] = (),
+        reservations: Iterable[AdvanceReservation] = (),
+        spending: Iterable[Spending] = (),
     ) -> None:
         self._record = self._saved = record
         self._settings = settings
-        self.placer = Placer(settings.scheduling, usage)
+        self.placer = Placer(settings, usage, reservations, spending)
         self.requests = OpenRequests(requests)
 
     def handle(self, message: SchedulerMessage, now: Now) -> list[Effect]:
@@ -76,7 +81,9 @@ class SchedulerActor:
             case Ran():
                 self.placer.record_run(message)
             case Spending():
-                pass
+                self.placer.charge(message)
+            case ReservationRequest():
+                return bookings.carry_out(message, self.placer, now)
             case Found():
                 return self.placer.reclaim(message)
             case Place():
@@ -87,7 +94,8 @@ class SchedulerActor:
                 return [TellNode(message.node, replace(message, shared=self._record.shared))]
             case EndPlacementPause():
                 self._record = replace(self._record, lull=0)
-            case RollBack(record, requests):
+            case RollBack(record, requests, reservations, spending):
+                self.placer.roll_back(reservations, spending)
                 self._record = self._saved = record
                 self.requests = OpenRequests(requests)
             case Flush():
@@ -120,7 +128,7 @@ class SchedulerActor:
 
     def shares(self, now: Now) -> tuple[tuple[Share, ...], tuple[ResourceInfo, ...]]:
         """Returns the users in the order of fair share, and the cluster-wide resources."""
-        return self.placer.shares(now), self.placer.cluster_resources()
+        return reports.shares(self.placer, now), self.placer.cluster_resources()
 
     def warnings(self, spec: JobSpec, caller: Caller, now: Now) -> tuple[str, ...]:
         """Returns what a submitter should know at once. `spec` must have the site's defaults."""

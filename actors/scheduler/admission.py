@@ -1,8 +1,9 @@
-"""Completes a submitted job with the site's defaults, so that nothing later has to guess."""
+"""Completes a submitted job with the site's defaults, and checks it against the site's rules."""
 
 import re
 from typing import Any, NamedTuple
 
+from actors.model import policy
 from actors.model.bulk import Bulk
 from actors.model.messages import Admission
 from actors.model.settings import SchedulerSettings
@@ -41,13 +42,20 @@ def array_layouts(spec: JobSpec) -> dict[str, ArrayLayout]:
     return layouts
 
 
-def admit(spec: JobSpec, settings: SchedulerSettings) -> Admission:
-    completed = complete(spec, settings)
+def admit(spec: JobSpec, owner: str, settings: SchedulerSettings) -> Admission:
+    """Returns the job as it is to be stored. Raises Refuse if the rules allow it for nobody."""
+    completed, for_admins = complete(spec, owner, settings), None
+    for step in {policy.ruled_options(step): step for step in completed.steps}.values():
+        for breach in policy.breaches(step, owner, settings):
+            named = breach._replace(detail=f"step {step.name}: " * bool(step.name) + breach.detail)
+            if breach.options != ("priority",):
+                raise named.refusal()
+            for_admins = named.refusal()
     bulk = Bulk.of(completed)
-    return Admission(completed.without_bulk(), bulk, JobSize.of(completed, bulk))
+    return Admission(completed.without_bulk(), bulk, JobSize.of(completed, bulk), for_admins)
 
 
-def complete(spec: JobSpec, settings: SchedulerSettings) -> JobSpec:
+def complete(spec: JobSpec, owner: str, settings: SchedulerSettings) -> JobSpec:
     """Returns the job with a name, each step's layout, and a default for each open option."""
     stop, defaults = settings.stop, settings.defaults
     for_steps = {"cpus": 1, "grace": stop.grace, "on_stop_timeout": stop.on_stop_timeout}
@@ -56,6 +64,7 @@ def complete(spec: JobSpec, settings: SchedulerSettings) -> JobSpec:
     steps = tuple(
         step.model_copy(
             update={name: value for name, value in for_steps.items() if getattr(step, name) is None}
+            | policy.defaults_for(step, owner, settings)
             | {"label": (defaults.label or {}) | (step.label or {})}
             | layouts[step.name]._asdict()
             # The longest limit stands for none, so that a job can decline the site's default.

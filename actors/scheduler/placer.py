@@ -2,58 +2,101 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
-from actors.model.demand import GPUS, TASKS, Capacity, Demand, Found, Ran
+from actors.model.demand import Capacity, Demand, Found, Ran, StepKey
 from actors.model.effects import Effect, SetTimer, TellJob, TellNode
 from actors.model.messages import Grant, Now, NowhereLeft, Reclaim
-from actors.model.records import Attempt, UsageRecord
-from actors.model.settings import SchedulingSettings
+from actors.model.records import AdvanceReservation, Attempt, Spending, UsageRecord
+from actors.model.settings import SchedulerSettings
+from actors.scheduler.barriers import Barriers
+from actors.scheduler.budgets import Budgets
+from actors.scheduler.calendar import Calendar
 from actors.scheduler.capacity import ClusterCapacity
 from actors.scheduler.fair_share import FairShare
 from actors.scheduler.families import Families
+from actors.scheduler.placement import preemption
 from actors.scheduler.placement.backlog import Backlogs
 from actors.scheduler.placement.context import PlacementContext
 from actors.scheduler.placement.dead_ends import DeadEnds
+from actors.scheduler.placement.earmarks import Earmarks
 from actors.scheduler.placement.filter_cache import FilterCache
 from actors.scheduler.placement.grants import Grants
+from actors.scheduler.placement.lineup import Lineup
 from actors.scheduler.placement.main_pass import MainPass
 from actors.scheduler.placement.order import QueueOrder
 from actors.scheduler.placement.reservations import Reservations
 from actors.scheduler.placement.sweep import Sweep
-from actors.scheduler.pools import Pool, Pools
+from actors.scheduler.pools import CLUSTER, Pool, Pools
 from actors.scheduler.queue import DemandQueue, TaskKind
 from actors.scheduler.why import warnings
 from actors.scheduler.why.advice import DrainKinds
 from actors.scheduler.why.explain import Explainer
 from actors.scheduler.why.obstacles import find_obstacle
-from broker.protocol.ids import HOOK_STEPS, JobId
+from actors.scheduler.why.start_times import StartTimes
+from broker.protocol import limits
+from broker.protocol.ids import JobId
 from broker.protocol.specs import JobSpec
 from broker.protocol.states import Reason
-from broker.protocol.views import ResourceInfo, Share, Waiting
+from broker.protocol.views import ResourceInfo, Waiting, when
 
-# While anything runs, usage is stored and reservations are reviewed this often.
+# While anything runs, usage is stored and reservations are reviewed this often. While anything
+# waits for a date, a step of the wall clock is noticed this soon.
 _UPKEEP_SECONDS = 10.0
+_CLOCK_STEP = 1.0  # seconds; a smaller change in the distance between the clocks is noise
+# A forecast that took many looks is reused for a while, so that clients who poll cannot take up the
+# scheduler's time.
+_CHEAP_FORECAST, _FORECAST_KEPT = 2_000, 2.0
+
+
+class _Forecast(NamedTuple):
+    starts: dict[StepKey, float]
+    made: float
+    is_costly: bool
 
 
 class Placer:
     """Matches the tasks that jobs want to start with the capacity that nodes have."""
 
-    def __init__(self, settings: SchedulingSettings, usage: Iterable[UsageRecord]) -> None:
-        self._settings = settings
-        self.queue = DemandQueue()
+    def __init__(
+        self,
+        settings: SchedulerSettings,
+        usage: Iterable[UsageRecord],
+        booked: Iterable[AdvanceReservation],
+        spending: Iterable[Spending],
+    ) -> None:
+        self.settings = settings
         self.pools = Pools(settings)
+        self.queue = DemandQueue(self.pools.resolve)
         self.capacity = ClusterCapacity(self.pools)
-        self._filter_cache = FilterCache(settings.resources)
-        self.reservations = Reservations(self.queue, self.capacity, self.pools, self._filter_cache)
-        self._fair_share = FairShare(settings, usage)
+        self.calendar = Calendar(booked)
+        self.budgets = Budgets(settings.projects, spending)
+        self.fair_share = FairShare(settings, usage)
+        self.filter_cache = FilterCache(settings, self.calendar)
+        self._barriers = Barriers(settings, self.calendar, self.budgets)
+        self.reservations = Reservations(
+            self.queue,
+            self.capacity,
+            self.pools,
+            self.filter_cache,
+            self._barriers,
+            settings.scheduling.preempt_after,
+        )
+        self.earmarks = Earmarks()
+        self._lineup = Lineup(self.queue, self.pools, self.fair_share, self.budgets)
         self._families = Families()
-        self._dead_ends = DeadEnds(self.queue, self._filter_cache)
+        self._dead_ends = DeadEnds(self.queue, self.filter_cache)
         self._needs_sweep = False  # something may have changed since the last sweep began
         self._sweep: Sweep | None = None  # set while a sweep has to go on in the next pass
         self._upkeep_at = 0.0  # when the actor is to be woken for `upkeep`, if that is still ahead
-        self._explainer: Explainer | None = None  # dropped at every announcement and every pass
+        self._preempt_at = math.inf  # when preemption needs a pass
+        self._wall_lead = math.inf  # how far the wall clock was ahead of the steady one
+        # These two are dropped at every announcement and every pass, unless the forecast is costly.
+        self._explainer: Explainer | None = None
+        self._forecast: _Forecast | None = None
 
     # Announcements.
 
@@ -68,17 +111,47 @@ class Placer:
 
     def update_node(self, node: str, capacity: Capacity | None, now: Now) -> list[Effect]:
         """Takes a node's announcement. None withdraws the node."""
-        version = self._filter_cache.version
-        self._filter_cache.update_node(node, self.capacity.announced(node), capacity)
-        if version != self._filter_cache.version:
+        version, before = self.filter_cache.version, self.capacity.announced(node)
+        self.filter_cache.update_node(node, before, capacity)
+        if version != self.filter_cache.version:
             self._dead_ends.note_new_table()
             if self._sweep:
                 self._sweep.give_up_node(node)
-        self.capacity.update(node, capacity)
-        self._fair_share.update_node(node, capacity, now.steady)
+        if capacity and before is None:
+            self.earmarks.restore(capacity)
+        self._lineup.note_use(self.capacity.update(node, capacity))
+        self._lineup.note_use(self.fair_share.update_node(node, capacity, now.steady))
+        self.budgets.update_node(node, capacity)
         self._families.update_node(node, capacity)
         self._note_change()
         return self._plan_upkeep(now)
+
+    def charge(self, spending: Spending) -> None:
+        self.budgets.charge(spending)
+        self._note_change()
+
+    def roll_back(self, booked: Sequence[AdvanceReservation], spending: Iterable[Spending]) -> None:
+        """Goes back to what the journal holds, of the things that are not announced again."""
+        self.budgets.set_charges(spending)
+        if self.calendar.replace(booked):
+            self.note_new_rules()
+
+    def follow_time(self, now: Now) -> None:
+        """Brings the calendar and the budgets up to date. Call it before reading either."""
+        lead = now.wall - now.steady
+        if was_set := abs(lead - self._wall_lead) > _CLOCK_STEP:
+            self._wall_lead = lead
+        has_passed_a_date = self.calendar.advance(now.wall) or was_set
+        if has_new_budgets := self.budgets.review(now, clock_was_set=was_set):
+            self._lineup.note_new_budgets()
+        if has_new_budgets or (has_passed_a_date and self.calendar.stored):
+            self.note_new_rules()
+
+    def note_new_rules(self) -> None:
+        """Has every step judged again, because the calendar or the spent budgets have changed."""
+        self.filter_cache.forget()
+        self._sweep = self._forecast = None
+        self._note_change()
 
     def record_run(self, ran: Ran) -> None:
         self._families.learn(ran)
@@ -90,11 +163,12 @@ class Placer:
         return self._needs_sweep or self._sweep is not None or self._dead_ends.is_behind
 
     def place(self, now: Now) -> list[Effect]:
-        """Runs one pass. Returns its grants and recalls, and tells jobs that have no node left.
+        """Runs one pass. Returns its grants and its orders, and tells jobs that have no node left.
 
         If the pass leaves work undone, it sets a timer that is due at once.
         """
-        self._explainer = None
+        self.follow_time(now)
+        self._forget_answers()
         effects: list[Effect] = [
             TellJob(step.entry.job, NowhereLeft(step.entry.step)) for step in self._dead_ends.find()
         ]
@@ -102,17 +176,26 @@ class Placer:
         if self.reservations.loosened > -math.inf:  # the steps that were passed may fit now
             self._sweep = None
         self._needs_sweep &= self._sweep is not None
-        sweep, self._sweep = self._sweep or Sweep(), None
-        if self.queue.by_user or (self.capacity.backlogged and self.capacity.vacant):
+        sweep, self._sweep, self._preempt_at = self._sweep or Sweep(), None, math.inf
+        may_recall = self.capacity.backlogged and self.capacity.vacant
+        if self.queue.by_member or self.earmarks or may_recall:
             effects += self._give_out(sweep, now)
+        effects += [*self._plan_upkeep(now), *self._timers()]
         return [*effects, SetTimer(now.steady)] if self.needs_pass else effects
 
     def _give_out(self, sweep: Sweep, now: Now) -> list[Effect]:
         context = self._context(now)
-        grants, effects = Grants(context, self._fair_share), list[Effect]()
+        self._lineup.refresh(context.order)
+        grants, effects = Grants(context, self.fair_share), list[Effect]()
+        if self.earmarks:
+            preemption.keep_room(context, grants)
         if not MainPass(context, grants, sweep).run():
             self._sweep = sweep
         elif not grants.is_full:
+            if self.earmarks or (self.capacity.preemptible and self.queue.not_preemptible):
+                preempting = preemption.Preemption(context, grants, self.fair_share)
+                effects += preempting.run()
+                self._preempt_at = preempting.due
             backlogs = Backlogs(context, grants, self._families)
             effects += [TellNode(node, recall) for node, recall in backlogs.recalls()]
             backlogs.fill()
@@ -132,19 +215,22 @@ class Placer:
         pools, wanted = self.pools, Counter[Pool]()
         by_job: dict[JobId, list[tuple[Attempt, int]]] = defaultdict(list)
         for attempt, generation, claim in found.attempts:
-            draws = pools.draws(claim.source.owner, claim.amounts) if claim else {}
+            draws = pools.draws(pools.resolve(claim.source.tenant), claim.amounts) if claim else {}
             if not pools.short({pool: wanted[pool] + amount for pool, amount in draws.items()}):
                 wanted.update(draws)
                 by_job[attempt.job].append((attempt, generation))
         return [TellJob(job, Reclaim(found.node, each)) for job, each in by_job.items()]
 
     def upkeep(self, now: Now) -> list[Effect]:
-        """Stores the users' usage, and asks for a pass if there are reservations to review."""
-        if now.steady < self._upkeep_at:  # the timer was that of a pass that left work undone
-            return [SetTimer(self._upkeep_at)]
+        """Asks for a pass if time has brought a reason for one, and stores usage now and then."""
+        self.follow_time(now)
+        if now.steady >= self._preempt_at:
+            self._needs_sweep, self._preempt_at = True, math.inf
+        if now.steady < self._upkeep_at:
+            return [SetTimer(self._upkeep_at), *self._timers()]
         self._needs_sweep |= bool(self.reservations.by_step) and bool(self._upkeep_at)
         self._upkeep_at = 0
-        return [*self._fair_share.save(now.steady), *self._plan_upkeep(now)]
+        return [*self.fair_share.save(now.steady), *self._plan_upkeep(now), *self._timers()]
 
     # Questions.
 
@@ -156,69 +242,74 @@ class Placer:
         self, demand: Demand, now: Now, *, full: bool = False, drain_kind: DrainKinds | None = None
     ) -> Waiting:
         """Returns why the step waits. With `full`, it lists the nodes that each rule refuses."""
+        self.follow_time(now)
         if self._explainer is None or self._explainer.now != now.steady:
-            self._explainer = Explainer(self._context(now))
+            context = self._context(now)
+            self._lineup.refresh(context.order)
+            self._explainer = Explainer(context)
         return self._explainer.explain(demand, full=full, drain_kind=drain_kind)
 
-    def waiting_reason(self, kind: TaskKind) -> Reason:
+    def forecast_start(self, demand: Demand, now: Now) -> datetime | None:
+        """Returns when the step's next task should start, if the time limits tell."""
+        self.follow_time(now)
+        known, key = self._forecast, (demand.job, demand.step)
+        if not known or now.steady - known.made > _FORECAST_KEPT * known.is_costly:
+            times = StartTimes(self._context(now))
+            known = self._forecast = _Forecast(
+                times.starts, now.steady, times.looks > _CHEAP_FORECAST
+            )
+        wait = known.starts.get(key, math.inf) - now.steady
+        return when(now.wall + max(wait, 0)) if wait < limits.SECONDS else None
+
+    def waiting_reason(self, kind: TaskKind, now: Now) -> Reason:
         """Returns the reason that `explain` would give, as far as all such tasks share it.
 
         Whatever depends on the order or on reservations is counted as `resources`.
         """
-        obstacle = find_obstacle(kind, self.pools, self._filter_cache)
+        self.follow_time(now)
+        obstacle = find_obstacle(kind, self._context(now))
         return obstacle.reason if obstacle else Reason.RESOURCES
 
     def warnings(self, spec: JobSpec, owner: str, now: Now) -> tuple[str, ...]:
         """Returns the warnings for a job that has been completed with the site's defaults."""
+        self.follow_time(now)
         explain = partial(self.explain, now=now, full=True)
-        waits = warnings.about_waiting(spec, owner, self.pools, self._filter_cache, explain)
+        waits = warnings.about_waiting(spec, owner, self._context(now), explain)
         return (*warnings.about_options(spec), *waits)
-
-    def shares(self, now: Now) -> tuple[Share, ...]:
-        """Returns the users who have usage or tasks, in their order by fair share."""
-        fair_share, in_use, waiting = self._fair_share, self.pools.in_use, self.queue.tasks_by_user
-        cpus = self.capacity.cpus_by_user()
-        running = Counter(
-            claim.source.owner
-            for node in self.capacity.nodes.values()
-            for claim in node.announced.claims.values()
-            if claim.since is not None and claim.source.step not in HOOK_STEPS
-        )
-        users = sorted(
-            {*fair_share.users(), *waiting},
-            key=lambda user: (fair_share.weighted_usage(user, now.steady), user),
-        )
-        shares = (
-            Share(
-                user=user,
-                weight=fair_share.weight(user),
-                usage=round(fair_share.usage(user, now.steady), 3),
-                running=running[user],
-                cpus=cpus[user],
-                gpus=in_use[user, GPUS],
-                waiting=waiting[user],
-            )
-            for user in users
-        )
-        return tuple(s for s in shares if s.usage or s.waiting or in_use[s.user, TASKS])
 
     def cluster_resources(self) -> tuple[ResourceInfo, ...]:
         return tuple(
-            ResourceInfo(name=name, total=total, allocated=self.pools.in_use[None, name])
+            ResourceInfo(name=name, total=total, allocated=self.pools.in_use[CLUSTER, name])
             for name, total in sorted(self.pools.cluster_resources.items())
         )
 
     def _note_change(self) -> None:
-        self._needs_sweep, self._explainer = True, None
+        self._needs_sweep = True
+        self._forget_answers()
+
+    def _forget_answers(self) -> None:
+        self._explainer = None
+        if self._forecast and not self._forecast.is_costly:
+            self._forecast = None
 
     def _context(self, now: Now) -> PlacementContext:
-        reserve_after = self._settings.reserve_after
-        order = QueueOrder(self.queue, self.pools, self._fair_share, reserve_after, now.steady)
-        lasting = self.queue, self.capacity, self.pools, self._filter_cache, self.reservations
-        return PlacementContext(*lasting, order, now.steady)
+        reserve_after = self.settings.scheduling.reserve_after
+        order = QueueOrder(self.queue, self.pools, self.fair_share, reserve_after, now.steady)
+        lasting = self.queue, self.capacity, self.pools, self.filter_cache, self.reservations
+        rules = self._barriers, self.earmarks, self._lineup
+        return PlacementContext(*lasting, *rules, order, now.steady)
 
     def _plan_upkeep(self, now: Now) -> list[Effect]:
-        if self._upkeep_at > now.steady or not self._fair_share.unsaved:
+        waits_for_a_date = self.calendar.coming or self.budgets.spent
+        if self._upkeep_at > now.steady or not (self.fair_share.unsaved or waits_for_a_date):
             return []
         self._upkeep_at = now.steady + _UPKEEP_SECONDS
         return [SetTimer(self._upkeep_at)]
+
+    def _timers(self) -> list[SetTimer]:
+        """Returns the timers for the next preemption, and for the next date that opens a way."""
+        date = min(
+            self.calendar.next_change, self.budgets.month.end if self.budgets.spent else math.inf
+        )
+        timers = SetTimer(self._preempt_at), SetTimer(date, on_wall=True)
+        return [timer for timer in timers if timer.at < math.inf]

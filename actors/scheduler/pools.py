@@ -1,61 +1,62 @@
 """The pools: amounts that tasks draw on wherever they run.
 
-A pool is either a cluster-wide resource, such as a licence, or one of a user's limits.
+A pool is a cluster-wide resource, such as a licence, or one limit of a user, a project or a
+partition. Its *scope* says whose tasks draw on it: a `Tenant` whose empty fields match anything.
 """
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache, partial
 
-from actors.model.demand import CPUS, GPUS, MEMORY, TASKS, Amounts
-from actors.model.settings import SchedulingSettings
+from actors.model import policy
+from actors.model.demand import MEMORY, Amounts, Tenant
+from actors.model.settings import LimitSettings, SchedulerSettings
 
-Pool = tuple[str | None, str]  # the user (None for a cluster-wide resource), and what is counted
+Pool = tuple[Tenant, str]  # the scope, and what is counted
 Draws = Mapping[Pool, int]  # what one task takes from each pool
+
+CLUSTER = Tenant()  # the scope of a cluster-wide resource
+
+_MOST_TENANTS = 16_384  # in each cache; the settings never change, so none goes stale
 
 
 class Pools:
-    """The size of each pool, and how much of it is in use."""
+    """The size of each pool, and how much of it is in use.
 
-    def __init__(self, settings: SchedulingSettings) -> None:
+    `add_use` and `scopes` take any tenant. The other methods need one that `resolve` returned.
+    """
+
+    def __init__(self, settings: SchedulerSettings) -> None:
         self._settings = settings
-        self.cluster_resources = settings.resources
+        self.cluster_resources = settings.scheduling.resources
         # The sums of all claims and allocations, kept also where no limit is set.
         self.in_use: Counter[Pool] = Counter()
-        self._limits: dict[str, dict[str, int]] = {}  # caches `limits`; the settings never change
+        # The size of every pool that `limits` has returned.
+        self._sizes = {(CLUSTER, name): size for name, size in self.cluster_resources.items()}
+        cached = lru_cache(_MOST_TENANTS)
+        self.resolve = cached(partial(policy.resolve, settings=settings))
+        self.scopes = cached(self._find_scopes)
+        self._limits = cached(self._find_limits)
 
-    def add_use(self, user: str, name: str, amount: int) -> None:
-        self.in_use[None if name in self.cluster_resources else user, name] += amount
+    def add_use(self, tenant: Tenant, name: str, amount: int) -> None:
+        for scope in (CLUSTER,) if name in self.cluster_resources else self.scopes(tenant):
+            self.in_use[scope, name] += amount
 
-    def limits(self, user: str) -> dict[str, int]:
-        """Returns the limits that are set for this user."""
-        if user not in self._limits:
-            own = self._settings.of(user)
-            given = {
-                TASKS: own.max_tasks,
-                CPUS: own.max_cpus,
-                MEMORY: own.max_memory,
-                GPUS: own.max_gpus,
-            }
-            self._limits[user] = {name: most for name, most in given.items() if most is not None}
-        return self._limits[user]
+    def limits(self, tenant: Tenant) -> Mapping[str, list[Pool]]:
+        """Returns the pools that the tenant's tasks draw on, by what they count."""
+        return self._limits(tenant)
 
-    def draws(self, user: str, amounts: Amounts) -> Draws:
-        """Returns what a task of this user, with these amounts, takes from each pool."""
-        limits = self.limits(user)
-        if not limits and not self.cluster_resources:
+    def draws(self, tenant: Tenant, amounts: Amounts) -> Draws:
+        """Returns what a task of this tenant, with these amounts, takes from each pool."""
+        if not (limits := self.limits(tenant)):
             return {}
-        return {
-            (user if name in limits else None, name): amount
-            for name, amount in amounts
-            if name in limits or name in self.cluster_resources
-        }
+        return {pool: amount for name, amount in amounts for pool in limits.get(name, ())}
 
     def total(self, pool: Pool) -> int:
-        user, name = pool
-        return self.cluster_resources[name] if user is None else self.limits(user)[name]
+        return self._sizes[pool]
 
     def left(self, pool: Pool) -> int:
-        return self.total(pool) - self.in_use[pool]
+        return self._sizes[pool] - self.in_use[pool]
 
     def short(self, draws: Draws) -> list[Pool]:
         """Returns the pools that have too little left for these draws now."""
@@ -65,11 +66,28 @@ class Pools:
         """Returns the pools that could not serve these draws even if they were unused."""
         return [pool for pool, amount in draws.items() if amount > self.total(pool)]
 
-    def memory_ceiling(self, user: str, amounts: Amounts, node_memory: float) -> float:
+    def memory_ceiling(self, tenant: Tenant, amounts: Amounts, node_memory: float) -> float:
         """Returns the most memory that such a task could ever get, on a node of this size.
 
         The result is negative if a pool is too small for the task's other amounts.
         """
-        if self.too_small(self.draws(user, amounts)):
+        if self.too_small(self.draws(tenant, amounts)):
             return -1
-        return min(node_memory, self.limits(user).get(MEMORY, node_memory))
+        return min([node_memory, *map(self.total, self.limits(tenant).get(MEMORY, ()))])
+
+    def _find_scopes(self, tenant: Tenant) -> tuple[Tenant, ...]:
+        """Returns the scopes whose use a task of this tenant adds to, apart from the cluster."""
+        tenant = self.resolve(tenant)
+        scopes = Tenant(tenant.user), tenant.member, *policy.limits_on(tenant, self._settings)
+        return tuple(scope for scope in dict.fromkeys(scopes) if scope != CLUSTER)
+
+    def _find_limits(self, tenant: Tenant) -> dict[str, list[Pool]]:
+        own: LimitSettings = self._settings.scheduling.of(tenant.user)
+        by_scope = {Tenant(tenant.user): own} if tenant.user else {}
+        pools = {name: [(CLUSTER, name)] for name in self.cluster_resources}
+        for scope, limits in (by_scope | policy.limits_on(tenant, self._settings)).items():
+            for name, key in policy.LIMIT_KEYS.items():
+                if (size := getattr(limits, key)) is not None:
+                    self._sizes[scope, name] = size
+                    pools.setdefault(name, []).append((scope, name))
+        return pools

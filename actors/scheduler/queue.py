@@ -1,16 +1,19 @@
 """The steps that wait for nodes, kept so that a pass never has to look at them all.
 
-Each user's steps are in one `StepTree`, in their order. A branch of the tree can carry a `Summary`
-of what its steps ask for, and a search skips the branch if even that cannot be met.
+Each member's steps (see `Tenant`) are in one `StepTree`, in their order. A branch of the tree can
+carry a `Summary` of what its steps ask for, and a search skips the branch if even that cannot be
+met.
 """
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from actors.model.demand import MEMORY, Amounts, Demand, Needs, StepKey
+from actors.model.counting import add_count
+from actors.model.demand import MEMORY, Amounts, Demand, Needs, StepKey, Tenant, is_preemptible
 from actors.scheduler.step_tree import QueueEntry, StepTree
 from broker.protocol.ids import JobId
 
@@ -27,9 +30,14 @@ class Shape(NamedTuple):
 class TaskKind(NamedTuple):
     """Everything that decides whether a task can be placed, apart from its place in the order."""
 
-    owner: str
+    tenant: Tenant  # as it was announced
     shape: Shape
     memory: int
+    max_duration: float
+
+    @classmethod
+    def of(cls, demand: Demand) -> "TaskKind":
+        return cls(demand.tenant, shape_of(demand), demand.needs.memory, demand.max_duration)
 
 
 def shape_of(demand: Demand) -> Shape:
@@ -54,12 +62,13 @@ class Reach(NamedTuple):
 
 
 class ShapeQueue:
-    """What one user's waiting steps of one priority and shape have in common."""
+    """What one tenant's waiting steps of one priority and shape have in common."""
 
-    __slots__ = ("amounts", "length", "owner", "priority", "reach", "shape")
+    __slots__ = ("amounts", "length", "member", "priority", "reach", "shape", "tenant")
 
-    def __init__(self, owner: str, priority: int, shape: Shape) -> None:
-        self.owner, self.priority, self.shape = owner, priority, shape
+    def __init__(self, tenant: Tenant, priority: int, shape: Shape) -> None:
+        self.tenant, self.priority, self.shape = tenant, priority, shape  # the tenant is resolved
+        self.member = tenant.member
         self.amounts = shape.needs.amounts  # every task in the queue takes at least this
         self.length = 0  # the number of steps
         self.reach: Reach | None = None  # cached by `Walk`
@@ -68,13 +77,14 @@ class ShapeQueue:
 class Bound(NamedTuple):
     """The least that any of some steps asks for. If that cannot be met, none of them can start."""
 
+    tenant: Tenant  # without a partition, if the steps are in several
     amounts: Amounts  # all but memory
     memory: int
-    duration: float
+    duration: float  # for which it keeps other tasks from its room; see `Reservations.stay`
     priority: int  # the highest
     eligible: int  # a mask of the nodes that are eligible for any of the steps, whatever its memory
     nodes: int  # those of them that also have enough memory when they are empty
-    is_mixed: bool = False  # some of the steps also take things that `amounts` does not name
+    is_mixed: bool = False  # some of the steps draw on pools that the other fields do not name
 
     @property
     def in_all(self) -> Amounts:
@@ -106,27 +116,38 @@ class PendingStep:
 
     @property
     def kind(self) -> TaskKind:
-        return TaskKind(self.queue.owner, self.queue.shape, self.entry.memory)
+        entry = self.entry
+        return TaskKind(self.demand.tenant, self.queue.shape, entry.memory, entry.max_duration)
 
 
 _all_but_count = attrgetter(*(each.name for each in fields(Demand) if each.name != "count"))
 
 
 class DemandQueue:
-    """All and only the steps whose latest demand has a count above zero."""
+    """All and only the steps whose latest demand has a count above zero.
 
-    def __init__(self) -> None:
+    `resolve` returns the tenant whose rules apply to a demand's tenant.
+    """
+
+    def __init__(self, resolve: Callable[[Tenant], Tenant]) -> None:
+        self._resolve = resolve
         self._by_job: dict[JobId, dict[str, PendingStep]] = {}
-        # Every step is in its user's tree. A user with no steps has no tree.
-        self.by_user: dict[str, StepTree[PendingStep, Summary]] = {}
-        # Every step belongs to exactly one of these, by owner, priority and shape. None is empty.
-        self.shape_queues: dict[tuple[str, int, Shape], ShapeQueue] = {}
+        # Every step is in its member's tree. A member with no steps has no tree.
+        self.by_member: dict[Tenant, StepTree[PendingStep, Summary]] = {}
+        # The keys of `by_member`, as an ordered set for each group. None is empty.
+        self.members: dict[Tenant, dict[Tenant, None]] = {}
+        # The groups whose steps have changed since the `Lineup` last cleared this.
+        self.changed_groups: set[Tenant] = set()
+        # Every step belongs to exactly one of these, by tenant, priority and shape. None is empty.
+        self.shape_queues: dict[tuple[Tenant, int, Shape], ShapeQueue] = {}
         # All and only the steps that have excluded nodes, as an ordered set. New steps come first.
         self.with_exclusions: OrderedDict[PendingStep, None] = OrderedDict()
         # All and only the steps that have backlog nodes, and need no GPU or named resource.
         self.wanting_backlog: set[PendingStep] = set()
-        # The sum of the demands' counts for each user; no zeros.
-        self.tasks_by_user: Counter[str] = Counter()
+        # The sums of the demands' counts, for each member and for each partition; no zeros.
+        self.tasks_by_member: dict[Tenant, int] = {}
+        self.tasks_by_partition: dict[str, int] = {}
+        self.not_preemptible = 0  # the same sum for the steps that may preempt others
 
     def get(self, job: JobId, step: str) -> PendingStep | None:
         steps = self._by_job.get(job)
@@ -140,9 +161,9 @@ class DemandQueue:
         """Replaces a step's demand. A count of zero takes the step out of the queue."""
         old = self.get(demand.job, demand.step)
         if old and demand.count and _all_but_count(old.demand) == _all_but_count(demand):
-            self.tasks_by_user[demand.owner] += demand.count - old.demand.count
+            self._count(old.queue, demand.count - old.demand.count)
             old.demand = demand
-            self.by_user[demand.owner].reopen(old)
+            self.by_member[old.queue.member].reopen(old)
             return
         if old:
             self._remove(old)
@@ -155,19 +176,26 @@ class DemandQueue:
         for step in list(self._by_job.get(job, {}).values()):
             self._remove(step)
 
+    def _count(self, queue: ShapeQueue, tasks: int) -> None:
+        add_count(self.tasks_by_member, queue.member, tasks)
+        add_count(self.tasks_by_partition, queue.tenant.partition, tasks)
+        self.not_preemptible += 0 if is_preemptible(queue.priority) else tasks
+        self.changed_groups.add(queue.member.group)
+
     def _add(self, demand: Demand, now: float) -> PendingStep:
-        needs, key = demand.needs, (demand.owner, demand.priority, shape_of(demand))
+        needs, key = demand.needs, (self._resolve(demand.tenant), demand.priority, shape_of(demand))
         queue = self.shape_queues.get(key) or self.shape_queues.setdefault(key, ShapeQueue(*key))
         queue.length += 1
         place = -demand.priority, demand.job, demand.order, demand.step
         entry = QueueEntry(*place, needs.memory, demand.max_duration)
         step = PendingStep(demand, queue, entry, needs.amounts, now)
-        if tree := self.by_user.get(demand.owner):
+        if tree := self.by_member.get(queue.member):
             tree.add(step)
         else:
-            self.by_user[demand.owner] = StepTree(step)
+            self.by_member[queue.member] = StepTree(step)
+            self.members.setdefault(queue.member.group, {})[queue.member] = None
         self._by_job.setdefault(demand.job, {})[demand.step] = step
-        self.tasks_by_user[demand.owner] += demand.count
+        self._count(queue, demand.count)
         if demand.excluded:
             self.with_exclusions[step] = None
             self.with_exclusions.move_to_end(step, last=False)
@@ -180,13 +208,15 @@ class DemandQueue:
         del self._by_job[demand.job][demand.step]
         if not self._by_job[demand.job]:
             del self._by_job[demand.job]
-        self.tasks_by_user[demand.owner] -= demand.count
-        if self.tasks_by_user[demand.owner]:
-            self.by_user[demand.owner].remove(step)
+        self._count(queue, -demand.count)
+        if (member := queue.member) in self.tasks_by_member:
+            self.by_member[member].remove(step)
         else:
-            del self.tasks_by_user[demand.owner], self.by_user[demand.owner]
+            del self.by_member[member], self.members[member.group][member]
+            if not self.members[member.group]:
+                del self.members[member.group]
         self.wanting_backlog.discard(step)
         self.with_exclusions.pop(step, None)
         queue.length -= 1
         if not queue.length:
-            del self.shape_queues[queue.owner, queue.priority, queue.shape]
+            del self.shape_queues[queue.tenant, queue.priority, queue.shape]

@@ -1,6 +1,7 @@
 """An ordered tree whose branches can carry a summary, so that a search can skip a whole branch."""
 
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -12,7 +13,7 @@ by_entry = attrgetter("entry")
 
 
 class QueueEntry(NamedTuple):
-    """A step's place among its user's steps, and its size. The first in the order is the least."""
+    """A step's place among its member's steps, and its size. The least entry goes first."""
 
     minus_priority: int
     job: JobId
@@ -57,6 +58,9 @@ class StepTree(Generic[T, S]):
             branch = branch.children[0]
         return branch.steps[0]
 
+    def __iter__(self) -> Iterator[T]:
+        return _steps_of(self.root)
+
     def add(self, step: T) -> None:
         path = self._path_to(step.entry)
         insort(path[-1].steps, step, key=by_entry)
@@ -98,3 +102,9 @@ class StepTree(Generic[T, S]):
         while children := path[-1].children:
             path.append(children[bisect_left(children, entry, hi=len(children) - 1, key=by_entry)])
         return path
+
+
+def _steps_of(branch: Branch[T, S]) -> Iterator[T]:
+    yield from branch.steps
+    for child in branch.children:
+        yield from _steps_of(child)

@@ -37,4 +37,5 @@ NUMBER = 2**53 - 1  # the largest integer that every JSON parser reads exactly
 PAGE_ROWS = 1_000
 OUTPUT_CHUNK_BYTES = 2**20
 RESERVATIONS = 1_000  # advance reservations that have not ended
+RESERVED_NODES = 100_000  # the names in the lists of all of those
 RESERVED_FOR = 1_000  # users, or projects, of one advance reservation

@@ -5,6 +5,8 @@ It goes by what the jobs and nodes really have, and shares no code with a pass.
 
 from collections import Counter
 
+from actors.model.demand import Tenant
+
 
 def missed_placement(world):
     """A node and a job, if a task of that job waits though the node has room that it may use."""
@@ -82,9 +84,12 @@ def _pools_allow(settings, nodes, owner, wanted, binding):
     assignments = [assignment for node in nodes for assignment in node.live()]
     for name, amount in wanted.items():
         if name in settings.resources:
-            pool, most, holders = (None, name), settings.resources[name], assignments
+            pool, most, holders = (Tenant(), name), settings.resources[name], assignments
         else:
-            pool, most = (owner, name.replace("max_", "#")), getattr(settings.of(owner), name, None)
+            pool, most = (
+                (Tenant(owner), name.replace("max_", "#")),
+                getattr(settings.of(owner), name, None),
+            )
             holders = [assignment for assignment in assignments if assignment.owner == owner]
         if most is not None and (pool in kept or _used(holders)[name] + amount > most):
             return False

@@ -25,7 +25,7 @@ def test_the_same_holds_when_every_pass_is_cut_short(seed, caplog, monkeypatch):
     monkeypatch.setattr(step_tree, "_WIDTH", 2)
     monkeypatch.setattr(grants, "_MOST_STEPS", 2)
     monkeypatch.setattr(walk, "_LOOKS", 0)
-    monkeypatch.setattr(walk, "_LOOKS_FOR_EACH_USER", 2)
+    monkeypatch.setattr(walk, "_LOOKS_FOR_EACH_MEMBER", 2)
     test_nothing_is_over_committed_and_nothing_starves(seed, caplog)
 
 
@@ -39,11 +39,14 @@ def knows_no_fair_share(patch):
 
 def counts_no_licences(patch):
     real = Pools.draws
-    patch.setattr(Pools, "draws", lambda *args: {p: n for p, n in real(*args).items() if p[0]})
+    patch.setattr(Pools, "draws", lambda *args: {p: n for p, n in real(*args).items() if p[0].user})
 
 
 def knows_no_limits(patch):
-    patch.setattr(Pools, "limits", lambda *_: {})
+    real = Pools.draws
+    patch.setattr(
+        Pools, "draws", lambda *args: {p: n for p, n in real(*args).items() if not p[0].user}
+    )
 
 
 def counts_only_cpus(patch):

@@ -143,9 +143,9 @@ def test_no_task_starts_once_the_first_slice_of_a_request_is_stored(kind, small,
 
 
 def stall_after_one_slice(state, real=slices.work):
-    def stalled(job, budget, now):
+    def stalled(job, *usual):
         if not state.work(job.record.id):
-            real(job, budget, now)
+            real(job, *usual)
 
     return stalled
 

@@ -25,8 +25,9 @@ NOW = Now(1000.0, 1000.0)
 class Cluster:
     """A scheduler actor whose grants are taken up as jobs and nodes would."""
 
-    def __init__(self, offers, **scheduling):
-        settings = SchedulerSettings.model_validate({"scheduling": scheduling})
+    def __init__(self, offers, partitions=None, projects=None, **scheduling):
+        tables = {"partitions": partitions or {}, "projects": projects or {}}
+        settings = SchedulerSettings.model_validate({"scheduling": scheduling, **tables})
         self.actor = SchedulerActor(ClusterRecord("c"), settings, ())
         self.demands, self.nodes, self._seq = {}, {}, 0
         for number, offer in enumerate(offers):
@@ -44,11 +45,12 @@ class Cluster:
         for job, grant in grants:
             demand, node = self.demands[job], self.nodes[grant.node]
             needs, terms = demand.needs, {"owner": demand.owner, "priority": demand.priority}
-            terms["time_limit"] = demand.time_limit
+            terms |= {"time_limit": demand.time_limit, "project": demand.project}
             for _ in range(grant.count):
                 self._seq += 1
                 attempt = Attempt(job, "", self._seq, 1, "")
                 more = {"gpus": needs.gpus, "resources": dict(needs.resources), **terms}
+                more["partition"] = needs.partition
                 node.put(Assignment(self._seq, attempt, needs.cpus, needs.memory, **more))
             self.want(job, needs, demand.count - grant.count, **terms)
             self.actor.handle(node.capacity(), NOW)
@@ -62,7 +64,7 @@ class Cluster:
 
     def reason_in_metrics(self, job):
         placer = self.actor.placer
-        return placer.waiting_reason(placer.queue.get(job, "").kind)
+        return placer.waiting_reason(placer.queue.get(job, "").kind, NOW)
 
     def end_one(self, name):
         node = self.nodes[name]
@@ -84,6 +86,7 @@ WANTS = st.fixed_dictionaries(
             **dict.fromkeys(("labels", "on_node", "not_on_node", "new_options"), st.just(())),
             grace=st.just(0),
             in_workflow=st.just(False),
+            **dict.fromkeys(("partition", "reservation"), st.just("")),
         ),
         "count": st.integers(1, 3),
         "owner": st.sampled_from("aab"),
@@ -112,7 +115,7 @@ def test_passes_give_out_all_that_they_may_and_no_more(offers, waves, limits, re
         assert sum(n.capacity().used.get("l", 0) for n in cluster.nodes.values()) <= 2
         for demand in (each for each in cluster.demands.values() if each.count):
             amounts = demand.needs.amounts
-            draws = pools.draws(demand.owner, amounts)
+            draws = pools.draws(demand.tenant, amounts)
             assert all(pools.left(pool) >= 0 for pool in draws)
             if not pools.short(draws) and not reservations.blocking_pools(
                 draws, demand, NOW.steady

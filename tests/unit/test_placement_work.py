@@ -192,7 +192,7 @@ def test_warnings_judge_only_so_many_distinct_needs_and_say_so():
         placer = nearly_full().actor.placer
         said = placer.warnings(JobSpec.model_validate({"steps": steps}), "ann", NOW)
         assert f"the last {count - 1000:,} steps went unchecked" in said[-1]
-        return placer._filter_cache._suitable.cache_info().misses
+        return placer.filter_cache._suitable.cache_info().misses
 
     assert work(3_000) == work(1_500)
 

@@ -67,7 +67,7 @@ def test_a_mistake_is_named_with_its_place(load, text, message):
 
 
 def test_a_job_takes_the_sites_defaults_for_what_it_leaves_open(load):
-    job = complete(JobSpec(steps=[{"command": ["/bin/x"], "memory": "2G"}]), load(TEXT))
+    job = complete(JobSpec(steps=[{"command": ["/bin/x"], "memory": "2G"}]), "ann", load(TEXT))
     assert (job.name, job.node_cleanup) == ("x", "x")
     assert (job.steps[0].cpus, job.steps[0].memory, job.steps[0].grace) == (2, 2**31, 15)
 

@@ -46,7 +46,7 @@ class Walk:
         self.budget = Budget()
         self.actor, self.now = JobActor(JOB, "c", SETTINGS, None, {}, self.budget), 1_000.0
         self.unfinished_parents = list(spec.after_each or ())
-        self.send(m.Create(admit(spec, SETTINGS), OWNER, "key"))
+        self.send(m.Create(admit(spec, OWNER.user, SETTINGS), OWNER, "key"))
         for _ in self.unfinished_parents:
             self.send(m.Continue())  # it makes itself known to a parent
         for move in path:

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from actors.model.demand import CPUS, MEMORY, Amounts, Recall, Source
+from actors.model.demand import CPUS, MEMORY, Amounts, Recall, Source, is_preemptible
 from actors.scheduler.capacity import NodeCapacity
 from actors.scheduler.families import Families
 from actors.scheduler.placement.context import PlacementContext
@@ -90,9 +90,9 @@ class Backlogs:
         """Returns the node's steps that must make way for a rival or a reservation."""
         sources = [source for source in node.announced.load if source.step not in HOOK_STEPS]
         if node.name not in self._reservations.by_node:
-            # A rival of any of a user's steps is also a rival of the last, so try those first.
+            # A rival of any of a tenant's steps is also a rival of the last, so try those first.
             in_order = sorted(sources, key=self._rivals.submission_order)
-            last = {(source.owner, source.priority): source for source in in_order}
+            last = {(source.tenant, source.priority): source for source in in_order}
             if not any(self._must_make_way(source, node) for source in last.values()):
                 return []
         return [source for source in sources if self._must_make_way(source, node)]
@@ -143,7 +143,7 @@ class Backlogs:
                     if step in self._demands.wanting_backlog:
                         self._fill_from_array(step)
                 if grants.tasks_left(step) and (bound := walk.bound_of(step)):
-                    uncontested.contest(step.queue.owner, bound)
+                    uncontested.contest(bound)
 
     def _fill_from_array(self, step: PendingStep) -> None:
         """Shares the step's waiting tasks evenly among the nodes where its tasks are ending."""
@@ -196,7 +196,7 @@ class Backlogs:
 
     def _shortfall(self, step: PendingStep, node: NodeCapacity, there: int, depth: int) -> int:
         """Returns how many more tasks fill the backlog of a node that has `there` such tasks."""
-        if len(self._demands.tasks_by_user) > 1:
+        if len(self._demands.tasks_by_member) > 1:
             depth = math.ceil(depth / _SHARED_DIVISOR)
         slots = there + _free_slots(step.amounts, node)
         nodes = len(self._filter_cache.eligible(step.queue.shape).names)
@@ -206,7 +206,7 @@ class Backlogs:
     def _allowed_by_pools(self, step: PendingStep) -> int:
         """Returns how many more such tasks the pools allow. A reserved pool allows none."""
         pools = self._pools
-        draws = pools.draws(step.demand.owner, step.amounts)
+        draws = pools.draws(step.queue.tenant, step.amounts)
         if any(self._reservations.on_pools(draws, step.demand)):
             return 0
         return min((pools.left(pool) // n for pool, n in draws.items()), default=limits.NUMBER)
@@ -218,8 +218,12 @@ class Backlogs:
 
     def _may_join_backlog(self, step: PendingStep, node: NodeCapacity) -> bool:
         bit = self._filter_cache.bits[node.name]
+        # A backlog would take the room that a preemption frees, so the two never share a node.
         return (
-            bool(bit & self._uncontested.for_user(step.queue.owner))
+            bool(bit & self._uncontested.for_tenant(step.queue.tenant))
+            and not is_preemptible(step.queue.priority)
+            and node.name not in self._capacity.preemptible
+            and node.name not in self._context.earmarks.by_node
             and self._filter_cache.is_eligible(step, node.name)
             and not self._reservations.on_node(node.name, step.demand)
         )

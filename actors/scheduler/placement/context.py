@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from actors.scheduler.barriers import Barriers
 from actors.scheduler.capacity import ClusterCapacity
+from actors.scheduler.placement.earmarks import Earmarks
 from actors.scheduler.placement.filter_cache import FilterCache
+from actors.scheduler.placement.lineup import Lineup
 from actors.scheduler.placement.order import QueueOrder
 from actors.scheduler.placement.reservations import Reservations
 from actors.scheduler.pools import Pools
@@ -18,5 +21,8 @@ class PlacementContext(NamedTuple):
     pools: Pools
     filter_cache: FilterCache
     reservations: Reservations
+    barriers: Barriers
+    earmarks: Earmarks
+    lineup: Lineup
     order: QueueOrder
     now: float  # on the steady clock

@@ -9,6 +9,8 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from actors.model.demand import Capacity, Needs
+from actors.model.settings import SchedulerSettings
+from actors.scheduler.calendar import Calendar
 from actors.scheduler.placement import filters
 from actors.scheduler.placement.filters import NodeTable, NodeTraits
 from actors.scheduler.placement.node_masks import NodeMask, NodesByAmount
@@ -32,9 +34,10 @@ class FilterCache:
     `most_memory`, or asks `is_eligible` about one node.
     """
 
-    def __init__(self, cluster_resources: Iterable[str]) -> None:
-        self.table = NodeTable(cluster_resources)
-        self.version = 0  # it rises with each change of the table
+    def __init__(self, settings: SchedulerSettings, calendar: Calendar) -> None:
+        self.table = NodeTable(settings, calendar)
+        self._calendar = calendar
+        self.version = 0  # it rises with each `forget`
         # Every node of the table, under its class. No class is empty.
         self._classes: dict[NodeTraits, set[str]] = {}
         cached = lru_cache(_MOST_ANSWERS)
@@ -43,6 +46,7 @@ class FilterCache:
         self._soon_eligible = cached(self._find_soon_eligible)
         self._excluded = cached(self._find_memories_excluded_everywhere)
         self._node_set = cached(self._make_node_set)  # so that equal sets are stored once
+        self._by_deadline = cached(self._sort_by_deadline)
 
     def update_node(self, name: str, old: Capacity | None, new: Capacity | None) -> None:
         """Follows a node's announcement. Most change only its claims, and cost nothing here."""
@@ -55,8 +59,12 @@ class FilterCache:
         self.table.update(name, new)
         if traits := self.table.traits.get(name):
             self._classes.setdefault(_class_of(traits), set()).add(name)
-        caches = self._suitable, self._eligible, self._soon_eligible, self._excluded, self._node_set
-        for cache in caches:
+        self.forget()
+
+    def forget(self) -> None:
+        """Drops every answer, because the table, its calendar or a barrier has changed."""
+        caches = self._suitable, self._eligible, self._soon_eligible, self._excluded
+        for cache in (*caches, self._node_set, self._by_deadline):
             cache.cache_clear()
         for derived in ("bits", "by_memory"):
             vars(self).pop(derived, None)
@@ -88,11 +96,30 @@ class FilterCache:
         return self._soon_eligible(shape)
 
     def is_eligible(self, step: PendingStep, node: str) -> bool:
-        """Says whether the node could run this step, memory included, once it has room."""
+        """Says whether the node could run this step, with its size, once it has room."""
         return (
             node in self._eligible(step.queue.shape).names
             and step.entry.memory <= self.table.traits[node].memory
+            and self.has_time_for(step, node)
         )
+
+    def has_time_for(self, step: PendingStep, node: str) -> bool:
+        """Says whether a task of the step would be gone before any advance reservation there."""
+        return not self._calendar.coming or bool(
+            self.bits[node] & self.with_time(step.queue.shape.needs, step.entry.max_duration)
+        )
+
+    def with_time(self, needs: Needs, max_duration: float) -> NodeMask:
+        """Returns the nodes on which `filters.in_the_way` finds nothing for such a task now."""
+        if not self._calendar.coming:
+            return -1
+        return self._by_deadline(needs.reservation).at_least(self._calendar.gone_by(max_duration))
+
+    def nodes_for(self, step: PendingStep) -> NodeMask:
+        """Returns the nodes for which `is_eligible` holds."""
+        shape, entry = step.queue.shape, step.entry
+        large_enough = self._eligible(shape).mask & self.by_memory.at_least(entry.memory)
+        return large_enough & self.with_time(shape.needs, entry.max_duration)
 
     def is_excluded_everywhere(self, step: PendingStep) -> bool:
         """Says whether the step has suitable nodes, and is excluded from all of them."""
@@ -132,6 +159,9 @@ class FilterCache:
         if memory := shape.needs.memory:  # see `shape_of`
             return frozenset(name for name in names if memory <= self.table.traits[name].memory)
         return names
+
+    def _sort_by_deadline(self, own: str) -> NodesByAmount:
+        return NodesByAmount((self._calendar.deadline(n, own), bit) for n, bit in self.bits.items())
 
     def _make_node_set(self, names: frozenset[str]) -> NodeSet:
         traits = self.table.traits

@@ -7,18 +7,26 @@ obeyed and explained. There are three groups, which are applied in this order:
 1. `why_unsuitable`: the node could never run the task. A node that passes is *suitable*.
 2. `AVAILABILITY_FILTERS`: the node is not to be used for now. A node that passes is *eligible*.
 3. `why_no_room`: the tasks that the node already has leave too little free.
+
+Between the last two, `in_the_way` refuses a node that an advance reservation needs before the task
+would end. That depends on the time, so `FilterCache` applies it apart from the others.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from actors.model.demand import CPUS, GPUS, MEMORY, Amounts, Capacity, Needs, in_words
+from actors.model.records import AdvanceReservation
+from actors.model.settings import SchedulerSettings
+from actors.scheduler.calendar import Calendar
 from actors.scheduler.queue import Shape
 from broker.protocol import features
 
 ExclusionKind = Literal["impossible", "unavailable", "busy"]
 
 _PLURALS = {CPUS: "CPUs", MEMORY: "memory", GPUS: "GPUs"}
+_MOST_LABEL_SETS = 4_096
 
 
 class NodeTraits(NamedTuple):
@@ -32,13 +40,17 @@ class NodeTraits(NamedTuple):
     resources: frozenset[tuple[str, int]]
     cluster_resources: frozenset[str]  # a task can have these on a node that does not offer them
     level: int  # its worker's, as in `broker/protocol/release.py`
+    # Those that it belongs to, with "" for the default. None if the site has no partitions.
+    partitions: frozenset[str] | None
 
 
 class NodeTable:
     """What the first two groups of rules may know about the nodes. Removed nodes are left out."""
 
-    def __init__(self, cluster_resources: Iterable[str]) -> None:
-        self.cluster_resources = frozenset(cluster_resources)
+    def __init__(self, settings: SchedulerSettings, calendar: Calendar) -> None:
+        self._settings, self.calendar = settings, calendar
+        self.cluster_resources = frozenset(settings.scheduling.resources)
+        self._partitions_with = lru_cache(_MOST_LABEL_SETS)(self._find_partitions)
         self.traits: dict[str, NodeTraits] = {}
         self.closed: dict[str, set[str]] = {}  # the nodes that take no work, by reason
 
@@ -49,19 +61,25 @@ class NodeTable:
         if announced is None or announced.removed:
             self.traits.pop(name, None)
             return
-        offer = announced.offer
+        offer, labels = announced.offer, frozenset(announced.offer.labels.items())
         self.traits[name] = NodeTraits(
             name=name,
             memory=offer.memory,
             cpus=offer.cpus,
             gpus=offer.gpus,
-            labels=frozenset(offer.labels.items()),
+            labels=labels,
             resources=frozenset(offer.resources.items()),
             cluster_resources=self.cluster_resources,
             level=offer.level,
+            partitions=self._partitions_with(labels) if self._settings.partitions else None,
         )
         if announced.closed is not None:
             self.closed.setdefault(announced.closed, set()).add(name)
+
+    def _find_partitions(self, labels: frozenset[tuple[str, str]]) -> frozenset[str]:
+        declared = self._settings.partitions.items()
+        names = {name for name, each in declared if each.node_labels(name).items() <= labels}
+        return frozenset(names | {""} if self._settings.default_partition in names else names)
 
 
 # 1. Suitability.
@@ -74,6 +92,9 @@ def why_unsuitable(needs: Needs, node: NodeTraits) -> Iterator[str]:
     differ only in memory and grace. So a new rule must not read those fields. A rule about
     particular nodes is an availability filter.
     """
+    if node.partitions is not None and needs.partition not in node.partitions:
+        name = needs.partition
+        yield f"outside partition {name}" if name else "outside the default partition"
     if needs.on_node and node.name not in needs.on_node:
         yield "ruled out by --on-node"
     if node.name in needs.not_on_node:
@@ -117,6 +138,16 @@ def _excluded(shape: Shape, nodes: frozenset[str], table: NodeTable) -> Iterator
     yield Rejection("unavailable", why, nodes & shape.excluded)
 
 
+def _outside_reservation(
+    shape: Shape, nodes: frozenset[str], table: NodeTable
+) -> Iterator[Rejection]:
+    own = table.calendar.coming.get(shape.needs.reservation)
+    if own and own.nodes is not None:
+        yield Rejection(
+            "unavailable", f"outside the reservation {own.name}", nodes.difference(own.nodes)
+        )
+
+
 def _closed(shape: Shape, nodes: frozenset[str], table: NodeTable) -> Iterator[Rejection]:
     for why, closed in table.closed.items():
         yield Rejection("unavailable", why, nodes & closed)
@@ -134,7 +165,7 @@ def _preparing(shape: Shape, nodes: frozenset[str], table: NodeTable) -> Iterato
 
 # The order matters. A last resort is used when every other node is refused by a filter before
 # `_last_resort`, but the task waits for a node that is refused by a filter after it.
-AVAILABILITY_FILTERS = (_excluded, _closed, _last_resort, _preparing)
+AVAILABILITY_FILTERS = (_outside_reservation, _excluded, _closed, _last_resort, _preparing)
 
 
 def apply_availability(
@@ -148,6 +179,14 @@ def apply_availability(
                 nodes -= rejection.nodes
                 rejections.append(rejection)
     return nodes, rejections
+
+
+def in_the_way(
+    node: str, needs: Needs, max_duration: float, calendar: Calendar
+) -> AdvanceReservation | None:
+    """Returns the advance reservation that a task would run into, if it were granted now."""
+    first = next(calendar.to_avoid(node, needs.reservation), None)
+    return first if first and first.begin < calendar.gone_by(max_duration) else None
 
 
 # 3. Room.

@@ -14,7 +14,7 @@ def latest_start(
     need: Mapping[str, int], free: Mapping[str, int], claims: Iterable[Claim], now: float
 ) -> float:
     """Returns the time by which there must be room. It is infinite if no time limits ensure it."""
-    return max(_first_fit(need, free, ((_latest_end(c, now), c) for c in claims)), now)
+    return max(_first_fit(need, free, ((latest_end(c, now), c) for c in claims)), now)
 
 
 def likely_start(
@@ -30,19 +30,19 @@ def spare_at(
     """Returns how much of each thing that the task needs is sure to be left over at its start."""
     need = {name: amount for name, amount in need.items() if name in free}
     if start < math.inf:
-        ended = [dict(claim.amounts) for claim in claims if _latest_end(claim, now) <= start]
+        ended = [dict(claim.amounts) for claim in claims if latest_end(claim, now) <= start]
         freed = {name: sum(each.get(name, 0) for each in ended) for name in need}
     else:
         freed = _freed_in_any_case(need, free, claims)
     return {name: max(free[name] + freed[name] - amount, 0) for name, amount in need.items()}
 
 
-def _latest_end(claim: Claim, now: float) -> float:
+def latest_end(claim: Claim, now: float) -> float:
     return max((now if claim.since is None else claim.since) + claim.max_duration, now)
 
 
 def _likely_end(claim: Claim, now: float) -> float:
-    return min(_latest_end(claim, now), now if claim.since is None else 2 * now - claim.since)
+    return min(latest_end(claim, now), now if claim.since is None else 2 * now - claim.since)
 
 
 def _first_fit(

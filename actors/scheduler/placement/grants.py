@@ -20,6 +20,13 @@ class Decision(NamedTuple):
     tasks: int
 
 
+def claim_for(step: PendingStep) -> Claim:
+    """Returns what one task of the step will hold."""
+    demand = step.demand
+    reservation = demand.needs.reservation
+    return Claim(demand.source, step.amounts, step.entry.max_duration, reservation=reservation)
+
+
 class Grants:
     """What one pass has granted so far."""
 
@@ -47,13 +54,13 @@ class Grants:
     def start(self, step: PendingStep, node: NodeCapacity) -> None:
         """Grants one task that can start at once, and moves its user back in the order."""
         cost = self._fair_share.cost(dict(step.amounts), node.announced.offer)
-        self._order.charge(step.demand.owner, cost)
+        self._order.charge(step.queue.member, cost)
         self.add(step, node, 1)
 
     def add(self, step: PendingStep, node: NodeCapacity, count: int) -> None:
         """Grants tasks without charging their user, as for a backlog."""
         if step not in self._claims:
-            self._claims[step] = Claim(step.demand.source, step.amounts, step.entry.max_duration)
+            self._claims[step] = claim_for(step)
         self._capacity.allocate(node, self._claims[step], count)
         self._tasks[step, node.name] = self.tasks_on(step, node.name) + count
         self._tasks_by_step[step] = self._tasks_by_step.get(step, 0) + count

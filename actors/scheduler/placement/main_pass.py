@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+from actors.model.demand import Tenant
 from actors.scheduler.capacity import NodeCapacity
 from actors.scheduler.placement import filters
 from actors.scheduler.placement.context import PlacementContext
@@ -18,9 +19,9 @@ from actors.scheduler.placement.walk import OutOfLooks, SearchBudget, Walk
 from actors.scheduler.pools import Draws
 from actors.scheduler.queue import Bound, PendingStep, Reach, ShapeQueue, Summary
 
-# A sweep offers a reservation to the first blocked step of only this many of a user's shape queues,
-# and of fewer that ask for the same amounts, apart from memory, on the same nodes. A user can hold
-# four reservations, so the later queues would hardly ever get one.
+# A sweep offers a reservation to the first blocked step of only this many of a member's shape
+# queues, and of fewer that ask for the same amounts, apart from memory, on the same nodes. A
+# user can hold four reservations, so the later queues would hardly ever get one.
 _MOST_BLOCKED, _MOST_BLOCKED_ALIKE = 32, 4
 
 
@@ -34,7 +35,10 @@ class MainPass:
         self._context, self._grants, self._sweep = context, grants, sweep
         self._pools, self._reservations = context.pools, context.reservations
         self._order, self._now = context.order, context.now
-        self._bounds, self._budget = RoomBounds(context, sweep), SearchBudget(context)
+        self._bounds = RoomBounds(
+            context, lambda: context.capacity.vacant, sweep.free, self._is_short
+        )
+        self._budget = SearchBudget(context)
         self._ranked: dict[ShapeQueue, RankedNodes] = defaultdict(lambda: RankedNodes(context))
 
     def run(self) -> bool:
@@ -71,7 +75,7 @@ class MainPass:
 
     def _place_task(self, step: PendingStep, nodes: RankedNodes) -> bool:
         """Tries to grant one task of the step. Returns whether it did."""
-        draws = self._pools.draws(step.demand.owner, step.amounts)
+        draws = self._pools.draws(step.queue.tenant, step.amounts)
         while node := self._filter_and_rank(step, draws, nodes):
             # A new reservation may take the chosen room, so the choice is then made again.
             if not (self._sweep.blocked and self._reserve_for_passed(node, draws)):
@@ -84,13 +88,18 @@ class MainPass:
     ) -> NodeCapacity | None:
         """Returns the best node on which a task of the step may start now."""
         if draws and (
-            self._pools.short(self._sweep.with_new_room(draws))
+            self._is_short(draws)
             or self._reservations.blocking_pools(draws, step.demand, self._now)
         ):
             return None
         return nodes.best(step, self._has_room)
 
+    def _is_short(self, draws: Draws) -> bool:
+        return bool(self._pools.short(self._sweep.with_new_room(draws)))
+
     def _has_room(self, step: PendingStep, node: NodeCapacity) -> bool:
+        if not self._context.filter_cache.has_time_for(step, node.name):
+            return False
         if filters.why_no_room(step.amounts, self._sweep.free(node)):
             return False
         return self._reservations.allows_on_node(node.name, step.demand, step.amounts, self._now)
@@ -110,7 +119,7 @@ class MainPass:
 
     def _waits_for(self, step: PendingStep, node: NodeCapacity, draws: Draws) -> bool:
         """Says whether a blocked step could use this node, or one of these pools."""
-        own = self._pools.draws(step.demand.owner, step.amounts)
+        own = self._pools.draws(step.queue.tenant, step.amounts)
         if short := self._pools.short(own):  # a node is of no use to the step yet
             return any(pool in draws for pool in short)
         shares_a_pool = any(pool in draws for pool in own)
@@ -123,33 +132,30 @@ class MainPass:
 
     # Choosing the steps that get a turn.
 
-    def may_want(self, user: str, summary: Summary) -> bool:
-        known = self._sweep.blocked_queues[user].queues
+    def may_want(self, member: Tenant, summary: Summary) -> bool:
+        known = self._sweep.blocked_queues[member].queues
         if len(known) < _MOST_BLOCKED:
             kinds: Iterable[Bound | Reach] = summary.bounds
             if summary.queues is not None:
                 kinds = filter(None, (queue.reach for queue in summary.queues.keys() - known))
-            if any(self._may_block(user, kind) for kind in kinds):
+            if any(self._may_block(member, kind) for kind in kinds):
                 return True
-        return any(self._bounds.may_fit(user, bound) for bound in summary.bounds)
+        return any(map(self._bounds.may_fit, summary.bounds))
 
     def wants(self, step: PendingStep, bound: Bound) -> bool:
         if not self._grants.tasks_left(step):
             return False
-        return self._is_first_to_block(step, bound) or self._may_fit(step, bound)
+        return self._is_first_to_block(step, bound) or self._bounds.may_fit(bound)
 
-    def _may_fit(self, step: PendingStep, bound: Bound) -> bool:
-        return self._bounds.may_fit(step.queue.owner, bound)
-
-    def _may_block(self, user: str, kind: Bound | Reach) -> bool:
-        blocked = self._sweep.blocked_queues[user]
+    def _may_block(self, member: Tenant, kind: Bound | Reach) -> bool:
+        blocked = self._sweep.blocked_queues[member]
         alike = blocked.by_kind[kind.amounts, kind.eligible]
         return len(blocked.queues) < _MOST_BLOCKED and alike < _MOST_BLOCKED_ALIKE
 
     def _is_first_to_block(self, step: PendingStep, bound: Bound) -> bool:
-        user = step.queue.owner
-        is_new = step.queue not in self._sweep.blocked_queues[user].queues
-        return is_new and self._may_block(user, bound)
+        member = step.queue.member
+        is_new = step.queue not in self._sweep.blocked_queues[member].queues
+        return is_new and self._may_block(member, bound)
 
     def _take_turn(self, step: PendingStep, walk: Walk) -> None:
         """Tries to place one task of the step. If that fails, the step may get a reservation."""
@@ -157,7 +163,7 @@ class MainPass:
             return
         bound = walk.bound_of(step)
         assert bound is not None
-        if self._may_fit(step, bound):
+        if self._bounds.may_fit(bound):
             vacant = len(self._context.capacity.vacant)
             if step.queue not in self._ranked:
                 self._budget.look_at_nodes(vacant)
@@ -168,7 +174,7 @@ class MainPass:
             self._budget.look_at_nodes(vacant)
             self._bounds.measure()
         if self._is_first_to_block(step, bound):
-            blocked = self._sweep.blocked_queues[step.queue.owner]
+            blocked = self._sweep.blocked_queues[step.queue.member]
             blocked.queues.add(step.queue)
             blocked.by_kind[bound.amounts, bound.eligible] += 1
             if step.key not in self._reservations.by_step and (

@@ -5,7 +5,7 @@ Both rest on one fact: during a pass, free capacity only shrinks.
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from actors.model.demand import CPUS, TASKS, Amounts
 from actors.scheduler.capacity import NodeCapacity
@@ -14,7 +14,7 @@ from actors.scheduler.placement.filters import fits
 from actors.scheduler.placement.node_masks import NodeMask, NodesByAmount
 from actors.scheduler.placement.ranking import NodeScore, same_preferences, score_node
 from actors.scheduler.placement.reservations import Outlook, Reservation
-from actors.scheduler.placement.sweep import Sweep
+from actors.scheduler.pools import Draws
 from actors.scheduler.queue import Bound, PendingStep, ShapeQueue
 
 
@@ -80,27 +80,36 @@ class RoomBounds:
 
     The bounds are exact when they are measured, and later grants only make them too large. Until
     the first `measure` they refuse nothing, so they cost a pass nothing while every task fits.
+
+    The room is that of some `nodes`, each with what is `free` there. `is_short` says whether the
+    pools lack room for some draws.
     """
 
-    def __init__(self, context: PlacementContext, sweep: Sweep) -> None:
-        self._context, self._sweep = context, sweep
-        self._vacant: NodeMask | None = None
-        self._by_free: dict[str, NodesByAmount] = {}  # the vacant nodes, for each resource
+    def __init__(
+        self,
+        context: PlacementContext,
+        nodes: Callable[[], Iterable[str]],
+        free: Callable[[NodeCapacity], Mapping[str, int]],
+        is_short: Callable[[Draws], bool],
+    ) -> None:
+        self._context, self._nodes, self._free, self._is_short = context, nodes, free, is_short
+        self._mask: NodeMask | None = None  # of the nodes, when they were last measured
+        self._by_free: dict[str, NodesByAmount] = {}  # the nodes, for each resource
 
     def measure(self) -> None:
         """Tightens the bounds. It is worth the cost after they have let a step pass in vain."""
-        self._vacant = self._context.filter_cache.mask_of(self._context.capacity.vacant)
+        self._mask = self._context.filter_cache.mask_of(self._nodes())
         self._by_free.clear()
 
-    def may_fit(self, user: str, bound: Bound) -> bool:
+    def may_fit(self, bound: Bound) -> bool:
         """Returns False only if no step that the bound covers can start, unless it has reserved."""
-        if self._vacant is None:
+        if self._mask is None:
             return True
-        nodes, amounts = bound.nodes & self._vacant, bound.in_all
+        nodes, amounts = bound.nodes & self._mask, bound.in_all
         for name, amount in amounts:
             if nodes and name != TASKS:
                 nodes &= self._with_free(name, amount)
-        if not nodes or not self._pools_allow(user, bound, amounts):
+        if not nodes or not self._pools_allow(bound, amounts):
             return False
         bits = self._context.filter_cache.bits
         for name, reservation in self._context.reservations.by_node.items():
@@ -108,14 +117,14 @@ class RoomBounds:
                 nodes -= 0 if fits(amounts, outlook.spare_on_node) else bits[name]
         return bool(nodes)
 
-    def _pools_allow(self, user: str, bound: Bound, amounts: Amounts) -> bool:
-        pools, reserved = self._context.pools, self._context.reservations.by_pool
-        draws = pools.draws(user, amounts)
+    def _pools_allow(self, bound: Bound, amounts: Amounts) -> bool:
+        reserved = self._context.reservations.by_pool
+        draws = self._context.pools.draws(bound.tenant, amounts)
         for pool, amount in draws.items():
             outlook = self._outlasted(reserved[pool], bound) if pool in reserved else None
-            if outlook and not fits(((pool[1], amount),), outlook.spare_in_pools):
+            if outlook and amount > outlook.spare_in_pools[pool]:
                 return False
-        return not pools.short(self._sweep.with_new_room(draws))
+        return not self._is_short(draws)
 
     def _outlasted(self, reservation: Reservation, bound: Bound) -> Outlook | None:
         """Returns the reservation's outlook, if it binds the steps and they outlast its gap."""
@@ -128,8 +137,8 @@ class RoomBounds:
         if name not in self._by_free:
             capacity, bits = self._context.capacity, self._context.filter_cache.bits
             self._by_free[name] = NodesByAmount(
-                (self._sweep.free(capacity.nodes[node]).get(name, math.inf), bits[node])
-                for node in capacity.vacant
+                (self._free(capacity.nodes[node]).get(name, math.inf), bits[node])
+                for node in self._nodes()
             )
         return self._by_free[name].at_least(amount)
 

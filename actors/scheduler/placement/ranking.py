@@ -8,7 +8,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from actors.model.demand import CPUS, GPUS, Demand
+from actors.model.demand import CPUS, GPUS, Claim, Demand
 from actors.scheduler.capacity import NodeCapacity
 from actors.scheduler.placement import forecast
 from actors.scheduler.queue import PendingStep
@@ -61,10 +61,10 @@ class ReservationScore(NamedTuple):
 
 
 def score_for_reservation(
-    step: PendingStep, node: NodeCapacity, current: str | None, now: float
+    step: PendingStep, node: NodeCapacity, claims: list[Claim], current: str | None, now: float
 ) -> ReservationScore:
     """Scores a node for the step's reservation, which is now on the node `current`, if on any."""
-    need, claims = dict(step.amounts), node.claims()
+    need = dict(step.amounts)
     latest = likely = forecast.latest_start(need, node.free, claims, now)
     if latest == math.inf:
         likely = forecast.likely_start(need, node.free, claims, now)

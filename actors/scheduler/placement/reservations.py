@@ -9,13 +9,17 @@ only what that task will leave over.
 
 A reservation lasts until its task starts or no longer waits as it did. It does not follow fair
 share, because each change of order would then undo it.
+
+These are not the *advance* reservations that administrators make, which are in `calendar.py`.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
-from actors.model.demand import Amounts, Capacity, Demand, StepKey
+from actors.model.demand import Amounts, Capacity, Claim, Demand, StepKey, is_preemptible
+from actors.scheduler.barriers import Barriers
 from actors.scheduler.capacity import ClusterCapacity
 from actors.scheduler.placement import forecast
 from actors.scheduler.placement.filter_cache import FilterCache
@@ -39,7 +43,7 @@ class Outlook:
     start: float  # at the latest; infinite if it waits for a task that has no time limit
     gap: float  # a task that lasts no longer than this may take any of the reserved room
     spare_on_node: dict[str, int]  # what longer tasks may take
-    spare_in_pools: dict[str, int]
+    spare_in_pools: dict[Pool, int]
 
 
 @dataclass(slots=True, eq=False)
@@ -70,9 +74,12 @@ class Reservations:
         capacity: ClusterCapacity,
         pools: Pools,
         filter_cache: FilterCache,
+        barriers: Barriers,
+        preempt_after: float,
     ) -> None:
         self._demands, self._capacity, self._pools = demands, capacity, pools
-        self._filter_cache = filter_cache
+        self._filter_cache, self._barriers = filter_cache, barriers
+        self.preempt_after = preempt_after
         self.by_step: dict[StepKey, Reservation] = {}  # all reservations
         self.by_node: dict[str, Reservation] = {}  # all and only those that hold a node
         self.by_pool: dict[Pool, Reservation] = {}  # each one, under every pool that it draws on
@@ -88,7 +95,7 @@ class Reservations:
         The new reservation takes its pools and its node from any that have a lower priority.
         """
         demand = step.demand
-        new = Reservation(step, self._pools.draws(demand.owner, step.amounts))
+        new = Reservation(step, self._pools.draws(step.queue.tenant, step.amounts))
         rivals = [self.by_pool[pool] for pool in new.draws if pool in self.by_pool]
         own = [r for r in self.binding(demand) if r.step.demand.owner == demand.owner]
         if len(own) >= _MOST_PER_USER or any(rival.binds(demand) for rival in rivals):
@@ -103,7 +110,7 @@ class Reservations:
             step.unforeseeable = True
             return False
         for rival in rivals:
-            self._release(rival.step.key)
+            self.release(rival.step.key)
         self.by_step[step.key] = new
         self.by_pool |= dict.fromkeys(new.draws, new)
         node, new.node = new.node, None  # it does not hold the node until `_move` says so
@@ -117,10 +124,11 @@ class Reservations:
             old, step = each.step, self._demands.get(*each.step.key)
             if (
                 step is None
-                or (step.amounts, step.queue.priority) != (old.amounts, old.queue.priority)
-                or step.entry.memory > self._filter_cache.eligible(step.queue.shape).most_memory
+                or _asked(step) != _asked(old)
+                or not self._filter_cache.nodes_for(step)
+                or self._barriers.find(step.queue.tenant, step.queue.shape.needs)
             ):
-                self._release(old.key)
+                self.release(old.key)
             else:
                 each.step = step
         for each in list(self.by_step.values()):
@@ -134,19 +142,16 @@ class Reservations:
         what was spare.
         """
         demand = step.demand
-        self._release(step.key)
+        self.release(step.key)
         for reservation in filter(None, (self.by_node.get(node), *map(self.by_pool.get, draws))):
             if not reservation.binds(demand):
                 reservation.outlook = None
                 self._note_loosened(reservation)
-        if reservation_here := self.on_node(node, demand):
-            outlook = self.outlook(reservation_here, now)
-            if demand.max_duration > outlook.gap:
-                _deduct(step.amounts, outlook.spare_on_node)
-        for reservation, amounts in self.on_pools(draws, demand):
-            outlook = self.outlook(reservation, now)
-            if demand.max_duration > outlook.gap:
-                _deduct(amounts, outlook.spare_in_pools)
+        if (here := self.on_node(node, demand)) and self._outlasts(demand, here, now):
+            _deduct(step.amounts, self.outlook(here, now).spare_on_node)
+        for reservation, pool in self.on_pools(draws, demand):
+            if self._outlasts(demand, reservation, now):
+                self.outlook(reservation, now).spare_in_pools[pool] -= draws[pool]
 
     # What the reservations leave to other tasks.
 
@@ -158,27 +163,45 @@ class Reservations:
         reservation = self.by_node.get(node)
         return reservation if reservation and reservation.binds(demand) else None
 
-    def on_pools(self, draws: Draws, demand: Demand) -> Iterator[tuple[Reservation, Amounts]]:
-        """Yields each pool's reservation, if it binds this demand, with the draw on that pool."""
-        for pool, amount in draws.items():
+    def on_pools(self, draws: Draws, demand: Demand) -> Iterator[tuple[Reservation, Pool]]:
+        """Yields each pool's reservation, if it binds this demand, with that pool."""
+        for pool in draws:
             if (reservation := self.by_pool.get(pool)) and reservation.binds(demand):
-                yield reservation, ((pool[1], amount),)
+                yield reservation, pool
 
     def allows_on_node(self, node: str, demand: Demand, amounts: Amounts, now: float) -> bool:
         """Says whether no reservation keeps the task from this node."""
         if (reservation := self.on_node(node, demand)) is None:
             return True
-        outlook = self.outlook(reservation, now)
-        return demand.max_duration <= outlook.gap or fits(amounts, outlook.spare_on_node)
+        spare = self.outlook(reservation, now).spare_on_node
+        return not self._outlasts(demand, reservation, now) or fits(amounts, spare)
 
     def blocking_pools(self, draws: Draws, demand: Demand, now: float) -> list[Reservation]:
         """Returns the reservations that keep the task from a pool."""
         return [
             reservation
-            for reservation, amounts in self.on_pools(draws, demand)
-            if demand.max_duration > (outlook := self.outlook(reservation, now)).gap
-            and not fits(amounts, outlook.spare_in_pools)
+            for reservation, pool in self.on_pools(draws, demand)
+            if self._outlasts(demand, reservation, now)
+            and draws[pool] > self.outlook(reservation, now).spare_in_pools[pool]
         ]
+
+    def stay(self, priority: int, max_duration: float) -> float:
+        """Returns how long such a task can keep its room from a task that is not preemptible."""
+        return min(max_duration, self.preempt_after) if is_preemptible(priority) else max_duration
+
+    def as_seen_by(self, priority: int, claims: Iterable[Claim]) -> list[Claim]:
+        """Returns the claims, each lasting as long as it can keep a task of this priority out."""
+        if is_preemptible(priority) or not self._capacity.preemptible:
+            return list(claims)
+        return [
+            c._replace(max_duration=self.stay(c.source.priority, c.max_duration)) for c in claims
+        ]
+
+    def _outlasts(self, demand: Demand, reservation: Reservation, now: float) -> bool:
+        duration = demand.max_duration
+        if not is_preemptible(reservation.step.queue.priority):
+            duration = self.stay(demand.priority, duration)
+        return duration > self.outlook(reservation, now).gap
 
     def outlook(self, reservation: Reservation, now: float) -> Outlook:
         reservation.outlook = reservation.outlook or self._foresee(reservation, now)
@@ -189,19 +212,21 @@ class Reservations:
             reservation.outlook = None
 
     def _foresee(self, reservation: Reservation, now: float) -> Outlook:
-        capacity = self._capacity
+        capacity, seen = self._capacity, partial(self.as_seen_by, reservation.step.queue.priority)
         # Each part is the need, the free amount and the claims of one pool, or lastly of the node.
         parts = [
-            ({pool[1]: amount}, {pool[1]: self._pools.left(pool)}, list(capacity.claims_on(pool)))
+            ({pool[1]: amount}, {pool[1]: self._pools.left(pool)}, seen(capacity.claims_on(pool)))
             for pool, amount in reservation.draws.items()
         ]
         node = capacity.nodes.get(reservation.node or "")
         if node:
-            parts.append((dict(reservation.step.amounts), node.free, node.claims()))
+            parts.append((dict(reservation.step.amounts), node.free, seen(node.claims())))
         start = max((forecast.latest_start(*part, now) for part in parts), default=now)
         spares = [forecast.spare_at(start, *part, now) for part in parts]
         on_node = spares.pop() if node else {}
-        in_pools = {name: amount for each in spares for name, amount in each.items()}
+        in_pools = {
+            pool: each[pool[1]] for pool, each in zip(reservation.draws, spares, strict=True)
+        }
         return Outlook(start, min(start - now, _ANY_LIMIT), on_node, in_pools)
 
     # Choosing the node.
@@ -214,7 +239,7 @@ class Reservations:
             if not self._pools.short(reservation.draws):
                 self._move(reservation, self._best_node(reservation, now), now)
                 if reservation.node is None and not reservation.draws:  # it holds nothing
-                    self._release(step.key)
+                    self.release(step.key)
             return
         announced = self._capacity.announced(reservation.node)
         has_changed, reservation.last_seen = reservation.last_seen is not announced, announced
@@ -239,10 +264,11 @@ class Reservations:
         )
         if 2 * competing >= len(eligible) and reservation.node is None:
             return None
+        seen = partial(self.as_seen_by, step.queue.priority)
         scores = (
-            score_for_reservation(step, self._capacity.nodes[name], reservation.node, now)
-            for name in eligible
-            if cache.is_eligible(step, name) and not self.on_node(name, step.demand)
+            score_for_reservation(step, node, seen(node.claims()), reservation.node, now)
+            for node in map(self._capacity.nodes.__getitem__, eligible)
+            if cache.is_eligible(step, node.name) and not self.on_node(node.name, step.demand)
         )
         best = min(scores, default=None)
         return best.node if best else None
@@ -255,12 +281,12 @@ class Reservations:
         reservation.node, reservation.outlook = node, None
         if node:
             if lower := self.by_node.get(node):
-                self._release(lower.step.key)
+                self.release(lower.step.key)
             self.by_node[node] = reservation
             reservation.promised_start = self.outlook(reservation, now).start
             reservation.review_at = now + reservation.review_interval
 
-    def _release(self, key: StepKey) -> None:
+    def release(self, key: StepKey) -> None:
         if reservation := self.by_step.pop(key, None):
             self._note_loosened(reservation)
             for pool in reservation.draws:
@@ -270,6 +296,10 @@ class Reservations:
 
     def _note_loosened(self, reservation: Reservation) -> None:
         self.loosened = max(self.loosened, reservation.step.queue.priority)
+
+
+def _asked(step: PendingStep) -> object:
+    return step.amounts, step.queue.priority, step.queue.tenant
 
 
 def _deduct(amounts: Amounts, spare: dict[str, int]) -> None:

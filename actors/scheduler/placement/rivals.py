@@ -1,8 +1,8 @@
 """Finds the waiting steps that a backlog must not pass.
 
 A step's *rival* on a node is a waiting step that is ahead of it in the order, and could use that
-node. A step that waits for a pool could not. It is a rival all the same to the steps of its own
-user if the pool is one of that user's limits, since their backlogs count toward the limit.
+node. A step that waits for a pool could not. If the pool is a limit, it is a rival all the same
+to the other steps under that limit, since their backlogs count toward it.
 """
 
 import contextlib
@@ -11,13 +11,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from actors.model.demand import Source
+from actors.model.demand import Source, Tenant
 from actors.scheduler.families import Families
 from actors.scheduler.placement.context import PlacementContext
 from actors.scheduler.placement.grants import Grants
 from actors.scheduler.placement.node_masks import NodeMask
 from actors.scheduler.placement.order import OrderKey
 from actors.scheduler.placement.walk import OutOfLooks, SearchBudget, Walk
+from actors.scheduler.pools import CLUSTER
 from actors.scheduler.queue import Bound, PendingStep, ShapeQueue, Summary
 
 
@@ -27,40 +28,48 @@ class Uncontested:
     def __init__(self, context: PlacementContext, nodes: NodeMask) -> None:
         self._pools = context.pools
         self.nodes = nodes
-        self._contested_for: dict[str, NodeMask] = defaultdict(int)  # for that user's steps only
+        self._contested_in: dict[Tenant, NodeMask] = defaultdict(int)  # for that scope's steps only
 
-    def for_user(self, user: str) -> NodeMask:
-        return self.nodes & ~self._contested_for[user]
+    def for_tenant(self, tenant: Tenant) -> NodeMask:
+        nodes = self.nodes
+        for scope in self._pools.scopes(tenant) if self._contested_in else ():
+            nodes &= ~self._contested_in[scope]
+        return nodes
 
-    def contest(self, user: str, bound: Bound) -> None:
+    def contest(self, bound: Bound) -> None:
         """Counts a step that still waits as a rival of all later steps."""
-        if not (short := self.short_pools(user, bound)):
+        if not (short := self.short_scopes(bound)):
             self.nodes &= ~bound.nodes
-        elif None not in short:
-            self._contested_for[user] |= bound.nodes
+        elif CLUSTER not in short:
+            for scope in short:
+                self._contested_in[scope] |= bound.nodes
 
-    def short_pools(self, user: str, bound: Bound) -> set[str | None]:
-        """Returns the owners of the pools that the bound waits for. None is the cluster."""
-        return {owner for owner, _ in self._pools.short(self._pools.draws(user, bound.in_all))}
+    def short_scopes(self, bound: Bound) -> set[Tenant]:
+        """Returns the scopes of the pools that the bound waits for."""
+        draws = self._pools.draws(bound.tenant, bound.in_all)
+        return {scope for scope, _ in self._pools.short(draws)}
 
-    def may_want(self, user: str, summary: Summary) -> bool:
-        return any(self._could_use(user, bound) for bound in summary.bounds)
+    def may_want(self, member: Tenant, summary: Summary) -> bool:
+        return any(map(self._could_use, summary.bounds))
 
     def wants(self, step: PendingStep, bound: Bound) -> bool:
-        return self._could_use(step.queue.owner, bound)
+        return self._could_use(bound)
 
-    def _could_use(self, user: str, bound: Bound) -> bool:
+    def _could_use(self, bound: Bound) -> bool:
         if not bound.nodes & self.nodes:
             return False
-        short = self.short_pools(user, bound)
-        return not short or (None not in short and bool(bound.nodes & self.for_user(user)))
+        if not (short := self.short_scopes(bound)):
+            return True
+        return CLUSTER not in short and any(
+            bound.nodes & self.nodes & ~self._contested_in[scope] for scope in short
+        )
 
 
 class _Rival(NamedTuple):
     key: OrderKey
     step: PendingStep
     nodes: NodeMask
-    is_for_all: bool  # False if it is a rival only of its own user's steps
+    scopes: set[Tenant]  # if there are any, it is a rival only of the steps within them
 
 
 class BacklogRivals:
@@ -82,10 +91,11 @@ class BacklogRivals:
 
     def of(self, source: Source, node: str) -> Iterator[PendingStep]:
         key, bit = self._key_of(source), self._context.filter_cache.bits.get(node, 0)
+        scopes = self._context.pools.scopes(source.tenant)
         for rival in self._found:
             if rival.key >= key:
                 return
-            is_bound_by_it = rival.is_for_all or rival.step.queue.owner == source.owner
+            is_bound_by_it = not rival.scopes or not rival.scopes.isdisjoint(scopes)
             if rival.nodes & bit and is_bound_by_it and rival.step.key != source.key:
                 yield rival.step
 
@@ -94,10 +104,10 @@ class BacklogRivals:
         step = self._context.demands.get(source.job, source.step)
         return source.job, step.demand.order if step else 0
 
-    def may_want(self, user: str, summary: Summary) -> bool:
+    def may_want(self, member: Tenant, summary: Summary) -> bool:
         queues = summary.queues
         has_new = queues is None or any(self._is_new(*each) for each in queues.items())
-        return has_new and self._uncontested.may_want(user, summary)
+        return has_new and self._uncontested.may_want(member, summary)
 
     def wants(self, step: PendingStep, bound: Bound) -> bool:
         is_new = self._is_new(step.queue, bound.memory)
@@ -111,7 +121,7 @@ class BacklogRivals:
         """Returns a source's place in the order, after finding the rivals that are ahead of it."""
         if source not in self._keys:
             order, (_, place) = self._context.order, self.submission_order(source)
-            key = order.key(source.owner, source.priority, source.job, source.step, place)
+            key = order.key(source.tenant, source.priority, source.job, source.step, place)
             self._keys[source] = key
             with contextlib.suppress(OutOfLooks):
                 while self._has_to_go_on() and (step := self._walk.next(before=key)):
@@ -128,7 +138,7 @@ class BacklogRivals:
         if queue in self._least_memory:
             nodes &= ~self._context.filter_cache.by_memory.at_least(self._least_memory[queue])
         self._least_memory[queue] = bound.memory
-        is_for_all = not self._uncontested.short_pools(queue.owner, bound)
-        self._found.append(_Rival(self._context.order.of(step.demand), step, nodes, is_for_all))
+        scopes = self._uncontested.short_scopes(bound)
+        self._found.append(_Rival(self._context.order.of(step.demand), step, nodes, scopes))
         if not self._families.is_short(step.demand):
-            self._uncontested.contest(queue.owner, bound._replace(nodes=nodes))
+            self._uncontested.contest(bound._replace(nodes=nodes))

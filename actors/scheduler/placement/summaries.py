@@ -30,6 +30,7 @@ def _rough_memory(bound: Bound) -> int:
 
 
 # Bounds with equal keys are merged. The first of these keys that leaves few enough bounds is used.
+# Bounds of different partitions are merged only if there are too many partitions.
 _FINEST_FIRST: tuple[Callable[[Bound], Hashable], ...] = (
     lambda bound: (bound.amounts, bound.eligible),
     lambda bound: (bound.amounts, _rough_memory(bound)),
@@ -62,10 +63,11 @@ def _least_memory(sizes: Iterable[tuple[ShapeQueue, int]]) -> dict[ShapeQueue, i
 
 def _few(bounds: list[Bound]) -> tuple[Bound, ...]:
     groups: dict[Hashable, list[Bound]] = defaultdict(list)
+    keep_apart = len({bound.tenant for bound in bounds}) <= _MOST_BOUNDS
     for key_of in _FINEST_FIRST:
         groups.clear()
         for bound in bounds:
-            groups[key_of(bound)].append(bound)
+            groups[key_of(bound), keep_apart and bound.tenant].append(bound)
         if len(groups) <= _MOST_BOUNDS:
             break
     return tuple(map(_merged, groups.values()))
@@ -75,15 +77,21 @@ def _merged(bounds: list[Bound]) -> Bound:
     """Returns a bound that asks for no more than any of these does."""
     if len(bounds) == 1:
         return bounds[0]
-    amounts, memory, duration, priority, eligible, nodes, is_mixed = zip(*bounds, strict=True)
+    tenants, amounts, memory, duration, priority, eligible, nodes, is_mixed = zip(
+        *bounds, strict=True
+    )
+    spans_partitions = len(set(tenants)) > 1
     distinct = [dict(each) for each in set(amounts)]
     shared = [name for name, _ in amounts[0] if all(name in each for each in distinct)]
     return Bound(
+        tenant=tenants[0].member if spans_partitions else tenants[0],
         amounts=tuple((name, min(each[name] for each in distinct)) for name in shared),
         memory=min(memory),
         duration=min(duration),
         priority=max(priority),
         eligible=reduce(or_, eligible),
         nodes=reduce(or_, nodes),
-        is_mixed=any(is_mixed) or any(len(each) > len(shared) for each in distinct),
+        is_mixed=spans_partitions
+        or any(is_mixed)
+        or any(len(each) > len(shared) for each in distinct),
     )

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from actors.model.demand import Tenant
 from actors.scheduler.capacity import NodeCapacity
 from actors.scheduler.placement.context import PlacementContext
 from actors.scheduler.pools import Draws, Pool
@@ -17,7 +18,7 @@ from actors.scheduler.queue import PendingStep, ShapeQueue
 
 @dataclass(slots=True)
 class BlockedQueues:
-    """One user's shape queues in which a step that could run some day has found no room."""
+    """One member's shape queues in which a step that could run some day has found no room."""
 
     queues: set[ShapeQueue] = field(default_factory=set)
     by_kind: Counter[Hashable] = field(default_factory=Counter)  # by amounts and eligible nodes
@@ -28,7 +29,7 @@ class Sweep:
 
     def __init__(self) -> None:
         self.mark = object()  # it is put on the branches that the sweep has finished with
-        self.blocked_queues: dict[str, BlockedQueues] = defaultdict(BlockedQueues)  # by user
+        self.blocked_queues: dict[Tenant, BlockedQueues] = defaultdict(BlockedQueues)  # by member
         # The steps that have had their turn, found no room, and may yet be given a reservation.
         # They are in order, and each is the first of its shape queue to be blocked.
         self.blocked: list[PendingStep] = []

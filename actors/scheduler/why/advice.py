@@ -1,15 +1,18 @@
 """Words for what a user or an administrator could change, so that a waiting task can run."""
 
 import difflib
+import math
 from collections.abc import Callable, Container, Iterator
 
+from actors.model import policy
 from actors.model.demand import BUILT_IN, CPUS, GPUS, MEMORY, Needs
-from actors.model.records import DrainKind
+from actors.model.records import AdvanceReservation, DrainKind
+from actors.scheduler.calendar import LAUNCH_MARGIN
 from actors.scheduler.placement import filters
 from actors.scheduler.placement.filters import NodeTable, NodeTraits
-from actors.scheduler.pools import Pool
+from actors.scheduler.pools import CLUSTER, Pool
 from actors.scheduler.why.survey import Survey, name_or_count
-from broker.protocol.units import format_size
+from broker.protocol.units import format_duration, format_size
 
 # Returns why a node is drained. A node's announcements do not say, as placement need not know.
 DrainKinds = Callable[[str], DrainKind | None]
@@ -19,18 +22,19 @@ _LIFTS_WHEN: dict[DrainKind | None, str] = {
     DrainKind.REBOOT: "it has rebooted",
 }
 _MOST_CHANGES = 3
-_LIMIT_SETTINGS = {name: f"max_{name[1:]}" for name in BUILT_IN}
 
 
 def raise_limit(pool: Pool) -> str:
-    user, name = pool
-    return f"have an administrator raise {_LIMIT_SETTINGS[name]} for {user} in [scheduling]"
+    scope, name = pool
+    if scope.project or scope.partition:
+        return f"have an administrator raise {policy.limit_rule(scope, name)}"
+    return f"have an administrator raise {policy.LIMIT_KEYS[name]} for {scope.user} in [scheduling]"
 
 
 def for_small_pool(pool: Pool, total: int) -> str:
     """Advises on a task that asks for more than the whole pool."""
-    user, name = pool
-    enlarge = f"raise {name} in [scheduling.resources]" if user is None else raise_limit(pool)
+    scope, name = pool
+    enlarge = f"raise {name} in [scheduling.resources]" if scope == CLUSTER else raise_limit(pool)
     return f"ask for {_option(name, total)}, or {enlarge}" if total else enlarge
 
 
@@ -45,15 +49,39 @@ def for_unavailable_nodes(survey: Survey, drain_kind: DrainKinds | None) -> str 
         return f"bring back {name_or_count(away)}; see `hopq nodes`"
     if survey.unavailable("starting"):
         return "it can start once the node has passed its health checks"
-    if not survey.usable:
+    if not survey.usable and survey.last_in_the_way is None:
         return "`hopq history` says why it failed there; mend that, and requeue"
     return None
+
+
+def for_advance_reservation(reservation: AdvanceReservation, needs: Needs, date: float) -> str:
+    """Advises on a task that would run into this reservation, and no sooner into another."""
+    after = (
+        f"it can start when {reservation.name} ends, in {_in_round_figures(reservation.end - date)}"
+    )
+    if shorter := time_limit_within(reservation.begin - date - LAUNCH_MARGIN, needs):
+        return f"{after}; with a --time-limit of {shorter} or less it could run before"
+    return after
+
+
+def time_limit_within(seconds: float, needs: Needs) -> str | None:
+    """Returns a time limit with which a task would be gone in time, if a useful one exists."""
+    limit = seconds - needs.grace
+    if limit < 2:
+        return None
+    # The limit is rounded down, which leaves the user a little time to act on the advice.
+    return format_duration(limit * 0.95 // 60 * 60 or math.floor(limit * 0.8))
+
+
+def _in_round_figures(seconds: float) -> str:
+    return format_duration(max(math.ceil(seconds), 1))
 
 
 def for_unsuitable_nodes(needs: Needs, table: NodeTable, known_nodes: Container[str]) -> str:
     """Advises on a task that no node suits. Each change that is named would be enough by itself."""
     changes = (
         *_smaller_amounts(needs, table),
+        *_other_partitions(needs, table),
         *_other_labels(needs, table),
         *_other_nodes(needs, table, known_nodes),
     ) or ("ask for less of several things (see `hopq nodes`)",)
@@ -78,6 +106,16 @@ def _smaller_amounts(needs: Needs, table: NodeTable) -> Iterator[str]:
             on_nodes = {each for node in table.traits.values() for each, _ in node.resources}
             known = on_nodes | table.cluster_resources
             yield f"drop --resource {name}{_did_you_mean(name, known)}"
+
+
+def _other_partitions(needs: Needs, table: NodeTable) -> Iterator[str]:
+    anywhere = (
+        node
+        for node in table.traits.values()
+        if filters.suits(needs, node._replace(partitions=None))
+    )
+    if names := {name for node in anywhere for name in node.partitions or () if name}:
+        yield f"ask for --partition {min(names)}"
 
 
 def _other_labels(needs: Needs, table: NodeTable) -> Iterator[str]:

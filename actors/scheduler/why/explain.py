@@ -2,23 +2,36 @@
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from functools import partial
 from typing import NamedTuple, assert_never
 
-from actors.model.demand import TASKS, Demand, Needs, in_words
+from actors.model import policy
+from actors.model.demand import (
+    TASKS,
+    Demand,
+    Needs,
+    StepKey,
+    Tenant,
+    effective_priority,
+    in_words,
+    is_preemptible,
+)
 from actors.scheduler.placement.context import PlacementContext
 from actors.scheduler.placement.node_masks import NodeMask
 from actors.scheduler.placement.reservations import Reservation
 from actors.scheduler.placement.walk import OutOfLooks, SearchBudget, Walk, bound_of
-from actors.scheduler.pools import Draws, Pool, Pools
-from actors.scheduler.queue import Bound, PendingStep, Summary, TaskKind, shape_of
+from actors.scheduler.pools import CLUSTER, Draws, Pool, Pools
+from actors.scheduler.queue import Bound, PendingStep, Summary, TaskKind
 from actors.scheduler.why import advice
 from actors.scheduler.why.advice import DrainKinds
 from actors.scheduler.why.obstacles import Obstacle, ObstacleKind, find_obstacle
-from actors.scheduler.why.survey import Survey
+from actors.scheduler.why.survey import Survey, name_or_count
 from broker.protocol.states import Reason
 from broker.protocol.units import format_duration
 from broker.protocol.views import Waiting
+
+_NodeGroups = list[tuple[str, list[str]]]  # reasons, each with its nodes
 
 # A survey looks at every node. When one moment's surveys have taken this many looks, the rest of a
 # listing gets its reasons without the details.
@@ -26,7 +39,7 @@ _MOST_NODE_LOOKS = 10_000
 _IN_BRIEF = {
     Reason.IMPOSSIBLE: "it asks for more than any node or the cluster has",
     Reason.NODES_UNAVAILABLE: "no node that suits it is available",
-    Reason.USER_LIMIT: "its owner's limits do not allow it",
+    Reason.USER_LIMIT: "a limit or a budget does not allow it",
     Reason.RESOURCES: "it waits for its turn and for room",
 }
 
@@ -37,6 +50,7 @@ class _Explanation(NamedTuple):
     reason: Reason
     detail: str
     advice: str | None
+    rule: str | None = None
 
 
 class _Competitors(NamedTuple):
@@ -46,14 +60,14 @@ class _Competitors(NamedTuple):
     short: frozenset[Pool]  # the pools that it waits for
     usable: NodeMask  # the nodes that it waits for, if it waits for no pool
 
-    def may_want(self, user: str, summary: Summary) -> bool:
-        return any(self._competes(user, bound) for bound in summary.bounds)
+    def may_want(self, member: Tenant, summary: Summary) -> bool:
+        return any(map(self._competes, summary.bounds))
 
     def wants(self, step: PendingStep, bound: Bound) -> bool:
-        return self._competes(step.queue.owner, bound)
+        return self._competes(bound)
 
-    def _competes(self, user: str, bound: Bound) -> bool:
-        draws = self.pools.draws(user, bound.in_all)
+    def _competes(self, bound: Bound) -> bool:
+        draws = self.pools.draws(bound.tenant, bound.in_all)
         if not self.short.issuperset(self.pools.short(draws)):
             return False
         if self.short:
@@ -81,28 +95,30 @@ class Explainer:
         self, demand: Demand, *, full: bool, drain_kind: DrainKinds | None = None
     ) -> Waiting:
         """Returns why the step waits. With `full`, it lists the nodes that each rule refuses."""
-        context, task = self._context, TaskKind(demand.owner, shape_of(demand), demand.needs.memory)
-        key = task.shape, task.memory
+        context, task = self._context, TaskKind.of(demand)
+        table = context.filter_cache.table
+        key = task.shape, task.memory, task.max_duration if table.calendar.coming else None
         if key not in self._surveys:
             if self._node_looks > _MOST_NODE_LOOKS and not full:
                 return self._in_brief(task, demand)
-            self._node_looks += len(context.filter_cache.table.traits) * _tests_of(demand.needs)
-            self._surveys[key] = Survey(demand, context.capacity, context.filter_cache.table)
+            self._node_looks += len(table.traits) * _tests_of(demand.needs)
+            self._surveys[key] = Survey(demand, context.capacity, table)
         survey = self._surveys[key]
         kept = self._nodes_kept_from(demand, survey)
-        reserved = [(f"reserved for {_name(r.step.demand, demand)}", [n]) for n, r in kept.items()]
+        reserved = [(f"reserved for {_name(r.step.key, demand)}", [n]) for n, r in kept.items()]
+        reserved += self._nodes_earmarked(demand, survey, kept)
         to_open = advice.for_unavailable_nodes(survey, drain_kind)
-        if obstacle := find_obstacle(task, self._pools, context.filter_cache):
-            why = _Explanation(obstacle.reason, *self._describe(obstacle, demand, survey, to_open))
+        if (demand.job, demand.step) in context.earmarks.by_step:
+            why = self._with_earmark(demand)
+        elif obstacle := find_obstacle(task, context):
+            why = self._describe(obstacle, demand, survey, to_open)
         else:
-            why = self._competition(demand, survey, kept, survey.summary(reserved), to_open)
+            why = self._competition(demand, survey, kept, reserved, to_open)
         exclusions = survey.exclusions(reserved) if full else None
-        return Waiting(
-            reason=why.reason, detail=why.detail, advice=why.advice, exclusions=exclusions
-        )
+        return Waiting(**why._asdict(), exclusions=exclusions)
 
     def _in_brief(self, task: TaskKind, demand: Demand) -> Waiting:
-        obstacle = find_obstacle(task, self._pools, self._context.filter_cache)
+        obstacle = find_obstacle(task, self._context)
         reason = obstacle.reason if obstacle else Reason.RESOURCES
         advice = f"`hopq why {demand.job}` gives the details"
         return Waiting(reason=reason, detail=_IN_BRIEF[reason], advice=advice)
@@ -111,47 +127,85 @@ class Explainer:
 
     def _describe(
         self, obstacle: Obstacle, demand: Demand, survey: Survey, to_open: str | None
-    ) -> tuple[str, str | None]:
-        """Returns the detail and the advice for an obstacle. `to_open` is the advice on nodes."""
-        needs, context = demand.needs, self._context
+    ) -> _Explanation:
+        """Puts an obstacle into words. `to_open` is the advice on nodes."""
+        needs, table = demand.needs, self._context.filter_cache.table
+        say = partial(_Explanation, obstacle.reason)
         match obstacle.kind:
+            case ObstacleKind.BARRIER:
+                assert obstacle.barrier is not None
+                return say(obstacle.barrier.detail, obstacle.barrier.advice, obstacle.barrier.rule)
             case ObstacleKind.POOL_TOO_SMALL:
                 assert obstacle.pool is not None
-                return self._pool_too_small(obstacle.pool, needs)
+                return say(*self._pool_too_small(obstacle.pool, needs), _rule_of(obstacle.pool))
             case ObstacleKind.NO_SUITABLE_NODE:
                 if needs not in self._advice:
-                    table, known = context.filter_cache.table, context.capacity.nodes
+                    known = self._context.capacity.nodes
                     self._advice[needs] = advice.for_unsuitable_nodes(needs, table, known)
-                return f"no node can run it: {survey.summary()}", self._advice[needs]
+                return say(f"no node can run it: {survey.summary()}", self._advice[needs])
+            case ObstacleKind.NO_SUITABLE_RESERVED_NODE:
+                detail = f"no node of its reservation can run it: {survey.summary()}"
+                remedy = "ask for what those nodes have, in a partition that they belong to"
+                return say(detail, remedy, f"reservation.{needs.reservation}")
             case ObstacleKind.NO_NODES:
                 start_one = "start one with `hopq worker`, or see `hopq status`"
-                return "no worker has joined the cluster", start_one
-            case ObstacleKind.NO_AVAILABLE_NODE:
-                return survey.summary(), to_open
-            case ObstacleKind.AT_USER_LIMIT:
+                return say("no worker has joined the cluster", start_one)
+            case ObstacleKind.NO_AVAILABLE_NODE | ObstacleKind.NO_NODE_HAS_TIME:
+                if (ahead := survey.last_in_the_way) is None:
+                    return say(survey.summary(), to_open)
+                remedy = advice.for_advance_reservation(ahead, needs, table.calendar.date)
+                return say(survey.summary(), remedy, f"reservation.{ahead.name}")
+            case ObstacleKind.AT_LIMIT:
                 assert obstacle.pool is not None
-                return self._at_user_limit(obstacle.pool, needs)
+                return say(*self._at_limit(obstacle.pool, needs), _rule_of(obstacle.pool))
             case _:
                 assert_never(obstacle.kind)
 
     def _pool_too_small(self, pool: Pool, needs: Needs) -> tuple[str, str]:
-        (user, name), total = pool, self._pools.total(pool)
-        if user is None:
+        (scope, name), total = pool, self._pools.total(pool)
+        if scope == CLUSTER:
             size = f"the cluster has {total:,}"
         else:
-            size = f"{user} may have {in_words(name, total)} at once"
+            size = f"{policy.scope_in_words(scope)} may have {in_words(name, total)} at once"
         wanted = in_words(name, dict(needs.amounts)[name])
-        return f"it needs {wanted}, and {size}", advice.for_small_pool(pool, total)
+        return f"it needs {wanted}, and {size}{_cite(pool)}", advice.for_small_pool(pool, total)
 
-    def _at_user_limit(self, pool: Pool, needs: Needs) -> tuple[str, str]:
-        (user, name), pools = pool, self._pools
+    def _at_limit(self, pool: Pool, needs: Needs) -> tuple[str, str]:
+        (scope, name), pools = pool, self._pools
         detail = (
-            f"{user} has {in_words(name, pools.in_use[pool])} in use, "
-            f"and may have {in_words(name, pools.total(pool))} at once"
+            f"{policy.scope_in_words(scope)} has {in_words(name, pools.in_use[pool])} in use, "
+            f"and may have {in_words(name, pools.total(pool))} at once{_cite(pool)}"
         )
         if name != TASKS and pools.left(pool) > 0:
             detail += f"; it needs {in_words(name, dict(needs.amounts)[name])}"
-        return detail, f"wait for {user}'s other tasks to end, or {advice.raise_limit(pool)}"
+        whose = f"{scope.user}'s" if scope.user else "its"
+        return detail, f"wait for {whose} other tasks to end, or {advice.raise_limit(pool)}"
+
+    # A task for which room is being freed.
+
+    def _with_earmark(self, demand: Demand) -> _Explanation:
+        key = demand.job, demand.step
+        nodes = self._context.earmarks.nodes_of(key)
+        detail = (
+            f"preemptible tasks are giving way to it, so that it can run on {name_or_count(nodes)}"
+        )
+        first = format_duration(self._reservations.preempt_after)
+        return _Explanation(
+            Reason.RESOURCES, detail, f"they are stopped once they have run for {first}"
+        )
+
+    def _nodes_earmarked(self, demand: Demand, survey: Survey, kept: Container[str]) -> _NodeGroups:
+        """Returns the other nodes whose free room waits for a task that a preemption is for."""
+        own = demand.job, demand.step
+        earmarked = self._context.earmarks.by_node.keys() & survey.with_room
+        steps = (
+            {node: key for key, node in self._context.earmarks if key != own} if earmarked else {}
+        )
+        return [
+            (f"being cleared for {_name(steps[node], demand)}", [node])
+            for node in sorted(earmarked & steps.keys())
+            if node not in kept
+        ]
 
     # A task that could run, and competes with others for room.
 
@@ -160,13 +214,13 @@ class Explainer:
         demand: Demand,
         survey: Survey,
         kept: dict[str, Reservation],
-        about_nodes: str,
+        reserved: _NodeGroups,
         to_open: str | None,
     ) -> _Explanation:
         pools, amounts = self._pools, demand.needs.amounts
-        draws = pools.draws(demand.owner, amounts)
-        short = pools.short(draws)
-        has_room = len(survey.with_room) > len(kept)
+        draws = pools.draws(pools.resolve(demand.tenant), amounts)
+        short, about_nodes = pools.short(draws), survey.summary(reserved)
+        has_room = len(survey.with_room) > len(reserved)
         facts = [f"{pools.in_use[p]:,} of {in_words(p[1], pools.total(p))} in use" for p in short]
         summary = "; ".join(facts if has_room else [*facts, about_nodes])
         wanted = _listed([in_words(name, amount) for name, amount in amounts if name != TASKS])
@@ -202,7 +256,7 @@ class Explainer:
     def _with_reservation(self, reservation: Reservation, detail: str) -> _Explanation:
         start = self._reservations.outlook(reservation, self.now).start
         held = [reservation.node] if reservation.node else []
-        held += [name for user, name in reservation.draws if user is None]
+        held += [name for scope, name in reservation.draws if scope == CLUSTER]
         detail += f"; it has a reservation on {_listed(held)}" if held else ""
         if start == math.inf:
             when = "it waits for tasks that have no time limit, so its start cannot be foreseen"
@@ -215,12 +269,18 @@ class Explainer:
         self, demand: Demand, draws: Draws, blocking: list[Reservation]
     ) -> _Explanation:
         first = blocking[0]
-        user, name = next(pool for pool in draws if pool in first.draws)
-        what = name if user is None else f"what is left of {user}'s limit"
+        scope, name = pool = next(pool for pool in draws if pool in first.draws)
+        whose = (
+            f"the limit of {policy.scope_in_words(scope)}"
+            if _cite(pool)
+            else f"{scope.user}'s limit"
+        )
+        what = name if scope == CLUSTER else f"what is left of {whose}"
         return _Explanation(
-            Reason.PRIORITY if user is None else Reason.USER_LIMIT,
-            f"{what} is reserved for {_name(first.step.demand, demand)}",
+            Reason.PRIORITY if scope == CLUSTER else Reason.USER_LIMIT,
+            f"{what} is reserved for {_name(first.step.key, demand)}{_cite(pool)}",
             self._to_backfill(demand, min(self._starts(blocking))),  # it needs all of the pools
+            _rule_of(pool),
         )
 
     def _starts(self, reservations: Iterable[Reservation]) -> list[float]:
@@ -230,11 +290,8 @@ class Explainer:
         """Advises a time limit with which the task would be gone by the reserved start."""
         if start == math.inf:
             return "with a --time-limit it could use the reserved room meanwhile"
-        limit = start - self.now - demand.needs.grace
-        if limit < 2:
+        if (shorter := advice.time_limit_within(start - self.now, demand.needs)) is None:
             return "the reserved task is about to start"
-        # The limit is rounded down, which leaves the user a little time to act on the advice.
-        shorter = format_duration(limit * 0.95 // 60 * 60 or math.floor(limit * 0.8))
         return f"with a --time-limit of {shorter} or less it could use the reserved room meanwhile"
 
     def _first_rival(self, demand: Demand, survey: Survey, short: list[Pool]) -> PendingStep | None:
@@ -257,19 +314,26 @@ class Explainer:
 
     def _why_ahead(self, rival: Demand, demand: Demand) -> tuple[str, str]:
         """Returns the detail and the advice for a step that a rival is ahead of."""
-        who = f"{_name(rival, demand)} is ahead"
+        who = f"{_name((rival.job, rival.step), demand)} is ahead"
         theirs, ours = self._context.order.of(rival), self._context.order.of(demand)
+        if is_preemptible(demand.priority) and not is_preemptible(rival.priority):
+            return f"{who}, as it is not preemptible", "a preemptible task gets only idle room"
         if rival.priority > demand.priority:
-            remedy = f"a --priority above {rival.priority} would put it first"
-            return f"{who}, with priority {rival.priority}", remedy
+            priority = rival.priority - effective_priority(0, is_preemptible(rival.priority))
+            remedy = f"a --priority above {priority} would put it first"
+            return f"{who}, with priority {priority}", remedy
         remedy = "a higher --priority would put it first"
         if theirs > ours:
             return f"{who}, with a reservation", remedy
         if theirs.not_only_task != ours.not_only_task:
             return f"{who}, as {rival.owner}'s only task", remedy
-        if theirs.weighted_usage < ours.weighted_usage:
-            why = f"by fair share ({rival.owner} has used less of theirs than {demand.owner})"
-            return f"{who} {why}", f"{demand.owner}'s turn comes as their usage evens out"
+        if (theirs.group_usage, theirs.member_usage) < (ours.group_usage, ours.member_usage):
+            first, last = (self._pools.resolve(each.tenant).group for each in (rival, demand))
+            if first == last:
+                first, last = Tenant(rival.owner), Tenant(demand.owner)
+            ahead, behind = policy.scope_in_words(first), policy.scope_in_words(last)
+            why = f"by fair share ({ahead} has used less of theirs than {behind})"
+            return f"{who} {why}", f"{behind}'s turn comes as their usage evens out"
         return f"{who}, submitted earlier", remedy
 
 
@@ -278,9 +342,18 @@ def _tests_of(needs: Needs) -> int:
     return (1 + len(needs.labels) + len(needs.resources)) ** 2
 
 
-def _name(other: Demand, asking: Demand) -> str:
+def _rule_of(pool: Pool) -> str | None:
+    return None if pool[0] == CLUSTER else policy.limit_rule(*pool)
+
+
+def _cite(pool: Pool) -> str:
+    """Returns the key of a project's or a partition's limit in brackets, to follow its words."""
+    return f" ({_rule_of(pool)})" if pool[0].project or pool[0].partition else ""
+
+
+def _name(other: StepKey, asking: Demand) -> str:
     """Names another step as the asking step's owner would: by its job, unless that is the same."""
-    return f"step {other.step}" if other.job == asking.job else f"job {other.job}"
+    return f"step {other[1]}" if other[0] == asking.job else f"job {other[0]}"
 
 
 def _listed(words: list[str]) -> str:

@@ -7,9 +7,10 @@ comes from the filter cache, and so costs no look at each node.
 from enum import Enum, auto
 from typing import NamedTuple
 
-from actors.model.demand import Needs
-from actors.scheduler.placement.filter_cache import FilterCache
-from actors.scheduler.pools import Pool, Pools
+from actors.model.demand import Needs, Tenant
+from actors.scheduler.barriers import Barrier
+from actors.scheduler.placement.context import PlacementContext
+from actors.scheduler.pools import CLUSTER, Pool
 from actors.scheduler.queue import TaskKind
 from broker.protocol.states import Reason
 
@@ -17,11 +18,14 @@ from broker.protocol.states import Reason
 class ObstacleKind(Enum):
     """The obstacles, in the order in which they are looked for."""
 
+    BARRIER = auto()
     POOL_TOO_SMALL = auto()
     NO_SUITABLE_NODE = auto()
+    NO_SUITABLE_RESERVED_NODE = auto()
     NO_NODES = auto()
     NO_AVAILABLE_NODE = auto()
-    AT_USER_LIMIT = auto()
+    NO_NODE_HAS_TIME = auto()
+    AT_LIMIT = auto()
 
 
 class Obstacle(NamedTuple):
@@ -30,28 +34,40 @@ class Obstacle(NamedTuple):
     kind: ObstacleKind
     reason: Reason
     pool: Pool | None = None  # set if the obstacle is a pool
+    barrier: Barrier | None = None
 
 
-def lasting_obstacle(owner: str, needs: Needs, pools: Pools, cache: FilterCache) -> Obstacle | None:
-    """Returns an obstacle that only another request, other settings or a new node can remove."""
-    for pool in pools.too_small(pools.draws(owner, needs.amounts)):
-        reason = Reason.IMPOSSIBLE if pool[0] is None else Reason.USER_LIMIT
+def lasting_obstacle(tenant: Tenant, needs: Needs, context: PlacementContext) -> Obstacle | None:
+    """Returns an obstacle that the end of other tasks cannot remove. `tenant` must be resolved."""
+    pools, cache = context.pools, context.filter_cache
+    barrier = context.barriers.find(tenant, needs)
+    if barrier and barrier.lifts_at is None:
+        return Obstacle(ObstacleKind.BARRIER, barrier.reason, barrier=barrier)
+    for pool in pools.too_small(pools.draws(tenant, needs.amounts)):
+        reason = Reason.IMPOSSIBLE if pool[0] == CLUSTER else Reason.USER_LIMIT
         return Obstacle(ObstacleKind.POOL_TOO_SMALL, reason, pool)
     if needs.memory > cache.suitable(needs).most_memory and cache.table.traits:
         return Obstacle(ObstacleKind.NO_SUITABLE_NODE, Reason.IMPOSSIBLE)
-    return None
+    own = cache.table.calendar.coming.get(needs.reservation)
+    if own and own.nodes and cache.suitable(needs).names.isdisjoint(own.nodes):
+        return Obstacle(ObstacleKind.NO_SUITABLE_RESERVED_NODE, Reason.IMPOSSIBLE)
+    return barrier and Obstacle(ObstacleKind.BARRIER, barrier.reason, barrier=barrier)
 
 
-def find_obstacle(task: TaskKind, pools: Pools, cache: FilterCache) -> Obstacle | None:
+def find_obstacle(task: TaskKind, context: PlacementContext) -> Obstacle | None:
     """Returns the first obstacle, or None if the task waits only for its turn and for room."""
-    needs = task.shape.needs._replace(memory=task.memory)
-    if obstacle := lasting_obstacle(task.owner, needs, pools, cache):
+    pools, cache = context.pools, context.filter_cache
+    tenant, needs = pools.resolve(task.tenant), task.shape.needs._replace(memory=task.memory)
+    if obstacle := lasting_obstacle(tenant, needs, context):
         return obstacle
     if not cache.table.traits:
         return Obstacle(ObstacleKind.NO_NODES, Reason.NODES_UNAVAILABLE)
-    if task.memory > cache.soon_eligible(task.shape).most_memory:
+    nodes = cache.soon_eligible(task.shape).mask & cache.by_memory.at_least(task.memory)
+    if not nodes:
         return Obstacle(ObstacleKind.NO_AVAILABLE_NODE, Reason.NODES_UNAVAILABLE)
-    for pool in pools.short(pools.draws(task.owner, needs.amounts)):
-        if pool[0] is not None:
-            return Obstacle(ObstacleKind.AT_USER_LIMIT, Reason.USER_LIMIT, pool)
+    if not nodes & cache.with_time(needs, task.max_duration):
+        return Obstacle(ObstacleKind.NO_NODE_HAS_TIME, Reason.NODES_UNAVAILABLE)
+    for pool in pools.short(pools.draws(tenant, needs.amounts)):
+        if pool[0] != CLUSTER:
+            return Obstacle(ObstacleKind.AT_LIMIT, Reason.USER_LIMIT, pool)
     return None

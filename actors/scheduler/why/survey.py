@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from actors.model.demand import Demand
+from actors.model.records import AdvanceReservation
 from actors.scheduler.capacity import ClusterCapacity
 from actors.scheduler.placement import filters
 from actors.scheduler.placement.filters import ExclusionKind, NodeTable
@@ -20,11 +21,16 @@ _KINDS_IN_ORDER = ("impossible", "unavailable", "busy")
 
 
 class Survey:
-    """What the filters say of each node. It is the same for all steps of one shape and memory."""
+    """What the filters say of each node.
+
+    It is the same for all steps of one shape and memory, and with advance reservations, duration.
+    """
 
     def __init__(self, demand: Demand, capacity: ClusterCapacity, table: NodeTable) -> None:
         self.usable: set[str] = set()  # the nodes that could run the task, now or once less busy
         self.with_room: list[str] = []  # the nodes that pass every filter
+        # Of the advance reservations that refuse an eligible node, the one that begins last.
+        self.last_in_the_way: AdvanceReservation | None = None
         self._groups: dict[tuple[ExclusionKind, str], list[str]] = defaultdict(list)
         # The same groups for the summary, where any lack of room is just "busy".
         self._brief_groups: dict[str, list[str]] = defaultdict(list)
@@ -44,6 +50,10 @@ class Survey:
                     self._note(name, "impossible", why)
             elif name in rejected:
                 self._note(name, rejected[name].kind, rejected[name].why)
+            elif ahead := filters.in_the_way(name, needs, demand.max_duration, table.calendar):
+                self._note(name, "unavailable", _reserved(ahead, table.calendar.date))
+                if not self.last_in_the_way or ahead.begin > self.last_in_the_way.begin:
+                    self.last_in_the_way = ahead
             elif reasons := filters.why_no_room(amounts, capacity.nodes[name].free):
                 self.usable.add(name)
                 self._brief_groups["busy"].append(name)
@@ -83,6 +93,13 @@ class Survey:
         self._brief_groups[why].append(node)
         if kind == "busy":
             self.usable.add(node)
+
+
+def _reserved(reservation: AdvanceReservation, date: float) -> str:
+    what = "maintenance" if reservation.is_maintenance else "reservation"
+    if reservation.begin <= date:
+        return f"in the {what} {reservation.name}"
+    return f"needed for the {what} {reservation.name} before the task would end"
 
 
 def name_or_count(nodes: Sequence[str]) -> str:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable
 
-from actors.model.demand import Demand, Needs, needs_of
-from actors.scheduler.placement.filter_cache import FilterCache
-from actors.scheduler.pools import Pools
+from actors.model.demand import Demand, Needs, Tenant, needs_of
+from actors.scheduler.placement.context import PlacementContext
 from actors.scheduler.why.obstacles import lasting_obstacle
 from broker.protocol.ids import JobId
 from broker.protocol.specs import JobSpec, StepSpec, varies_by_task
+from broker.protocol.states import Reason
 from broker.protocol.units import counted
 from broker.protocol.views import Waiting
 
@@ -31,27 +31,29 @@ def about_options(spec: JobSpec) -> list[str]:
 def about_waiting(
     spec: JobSpec,
     owner: str,
-    pools: Pools,
-    cache: FilterCache,
+    context: PlacementContext,
     explain: Callable[[Demand], Waiting],
 ) -> list[str]:
-    """Warns of steps that no known node suits, or that ask for more than a whole pool."""
-    stuck: dict[Needs, list[str]] = {}  # the names of the steps, by their needs
-    judged: dict[Needs, bool] = {}  # whether each is stuck
-    most = min(max(_NODE_LOOKS // (len(cache.table.traits) or 1), _FEWEST_NEEDS), _MOST_NEEDS)
+    """Warns of steps that no known node suits, that exceed a whole pool, or that have a barrier."""
+    stuck: dict[tuple[Needs, str], list[str]] = {}  # the names of the steps, by needs and project
+    judged: dict[tuple[Needs, str], bool] = {}  # whether each is stuck
+    most = min(
+        max(_NODE_LOOKS // (len(context.filter_cache.table.traits) or 1), _FEWEST_NEEDS),
+        _MOST_NEEDS,
+    )
     unjudged = 0
     for number, step in enumerate(spec.steps):
-        needs = needs_of(step)
-        if needs not in judged:
+        needs, project = kind = needs_of(step), step.project or ""
+        if kind not in judged:
             if len(judged) == most:
                 unjudged = len(spec.steps) - number
                 break
-            judged[needs] = lasting_obstacle(owner, needs, pools, cache) is not None
-        if judged[needs]:
-            stuck.setdefault(needs._replace(grace=0), []).append(step.name)
+            judged[kind] = _is_stuck(Tenant(owner, project, needs.partition), needs, context)
+        if judged[kind]:
+            stuck.setdefault((needs._replace(grace=0), project), []).append(step.name)
     warnings = []
-    for needs, steps in list(stuck.items())[:_MOST]:
-        why = explain(Demand(JobId(0), "", needs, 1, owner))
+    for (needs, project), steps in list(stuck.items())[:_MOST]:
+        why = explain(Demand(JobId(0), "", needs, 1, owner, project=project))
         where = ""
         if len(spec.steps) > 1:
             where = f" at step {steps[0]}" + f" and {len(steps) - 1:,} more" * (len(steps) > 1)
@@ -64,6 +66,12 @@ def about_waiting(
             f"{counted(unjudged, 'step')} went unchecked; `hopq why` says if a step can never run"
         )
     return warnings
+
+
+def _is_stuck(tenant: Tenant, needs: Needs, context: PlacementContext) -> bool:
+    """Says whether a wait would surprise the submitter, who expects one for a reservation."""
+    obstacle = lasting_obstacle(context.pools.resolve(tenant), needs, context)
+    return obstacle is not None and obstacle.reason is not Reason.NODES_UNAVAILABLE
 
 
 def _about_step(step: StepSpec) -> list[str]:
