@@ -282,10 +282,10 @@ class AdvanceReservation:
     """Nodes that are kept for some users and projects, or with neither for maintenance."""
 
     name: str
-    nodes: tuple[str, ...] | None  # None: every node
     begin: float  # these two are dates, and so follow the wall clock
     end: float
     by: str
+    nodes: tuple[str, ...] | None = None  # None: every node
     users: tuple[str, ...] = ()
     projects: tuple[str, ...] = ()
     note: str | None = None

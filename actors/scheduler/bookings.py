@@ -36,10 +36,10 @@ def carry_out(asked: ReservationRequest, placer: Placer, now: Now) -> list[Effec
 def _add(request: AddReservation, by: str, placer: Placer, now: Now) -> list[Effect]:
     new = AdvanceReservation(
         request.name,
-        request.nodes and tuple(dict.fromkeys(request.nodes)),
         request.begin,
         request.begin + request.duration,
         by,
+        request.nodes and tuple(dict.fromkeys(request.nodes)),
         tuple(dict.fromkeys(request.users)),
         tuple(dict.fromkeys(request.projects)),
         request.note,

@@ -33,8 +33,9 @@ class SharedWorld(World):
 class Site(Stage):
     """Each node is the keyword arguments of a `Machine`. The rest is `[scheduling]`."""
 
-    def __init__(self, *nodes, seed=0, **scheduling):
+    def __init__(self, *nodes, seed=0, partitions=None, projects=None, **scheduling):
         given = SETTINGS.model_dump(exclude_unset=True) | {"scheduling": scheduling}
+        given |= {"partitions": partitions or {}, "projects": projects or {}}
         self.world = SharedWorld(seed, SchedulerSettings.model_validate(given))
         self.ran = defaultdict(list)
         self.started = []
@@ -49,9 +50,30 @@ class Site(Stage):
         self.ran[process.task].append(process)
         self.started.append(process)
 
-    def reply_to(self, user, *steps):
+    def ask_as(self, user, kind, **fields):
         self._requests += 1
-        return self.world.ask(rq.Submit, id=f"{user}-{self._requests}", job={"steps": steps})
+        return self.world.ask(kind, id=f"{user}-{self._requests}", **fields)
+
+    def reply_to(self, user, *steps):
+        return self.ask_as(user, rq.Submit, job={"steps": steps})
+
+    def refusal(self, user, **step):
+        return self.reply_to(user, {"command": ["1", "0"], **step}).reason
+
+    def update_as(self, user, target, **changes):
+        """Returns why the update was refused, or None."""
+        reply = self.ask_as(user, rq.Update, ids=[str(target)], changes=changes)
+        return reply.reason if isinstance(reply, rq.Refused) else reply.outcomes[0].error
+
+    def reserve(self, name, begins_in, duration, nodes=None, **whom):
+        begin = self.world.clock().wall + begins_in
+        terms = {"nodes": nodes, "begin": begin, "duration": duration, **whom}
+        return self.world.ask(rq.AddReservation, name=name, **terms)
+
+    def restart_with(self, **tables):
+        given = self.world.settings.model_dump(exclude_unset=True) | tables
+        self.world.settings = SchedulerSettings.model_validate(given)
+        self.restart()
 
     def submit_as(self, user, seconds, **step):
         return self.reply_to(user, {"command": [str(seconds), "0"], **step}).job

@@ -200,6 +200,6 @@ def test_jobs_with_one_time_to_begin_are_woken_in_turn_and_still_start_in_order(
         stage.submit_job(step("", 100), begin=begin)
     urgent = stage.submit_job(step("", 100, priority=1), begin=begin + 1e-5)
     assert stage.world.run(11, until=lambda: queue.shape_queues)
-    assert queue.tasks_by_user.total() <= 2
+    assert sum(queue.tasks_by_member.values()) <= 2
     stage.world.run(2)
     assert list(stage.ran) == [f"{urgent}_0"]

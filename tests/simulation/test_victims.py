@@ -1,216 +1,153 @@
-"""What becomes of the victim of a preemption. The tests play the part of placement."""
+"""Which preemptible tasks give way, when, and to whom."""
 
 import pytest
 
-from actors.model.effects import TellNode
-from actors.model.messages import Preempt
-from actors.model.settings import SchedulingSettings
 from broker.protocol import requests as rq
-from tests.simulation.test_set_aside import Site
-from tests.simulation.world import SETTINGS
+from tests.simulation.crowd import Site, job_of
 
-CAP = 20
-PURPOSE = "to make room for job 99 of alice"
+LONG = 10_000
 
 
-class Victim(Site):
-    """One node, which runs the one task of a preemptible job."""
-
-    def __init__(self, *traits, seconds=1000, **options):
-        scheduling = SchedulingSettings(preempt_grace=CAP)
-        super().__init__(1, 1, SETTINGS.model_copy(update={"scheduling": scheduling}))
-        self.id = self.submit(seconds, *traits, **{"preemptible": True, **options})
-        self.task_id = f"{self.id}_0"
-        self.world.run(2)
-
-    @property
-    def first(self):
-        return self.ran[self.task_id][0]
-
-    @property
-    def assignments(self):
-        return self.world.host.system.node("n1").assignments
-
-    def preempt(self, *seqs):
-        message = Preempt(seqs or tuple(self.assignments), (99, ""), "alice")
-        self.world.host.tell(TellNode("n1", message), self.world.clock())
-        self.asked = self.world.now
-
-    def signals(self):
-        """Runs until the first attempt is gone. Returns its signals and its end, in seconds."""
-        assert self.world.run(500, until=lambda: self.first.dead)
-        seen = [*self.first.signals, ("end", self.first.died)]
-        self.world.run(2)
-        return [(name, round(at - self.asked)) for name, at in seen]
-
-    def attempt(self, number=1):
-        return self.world.ask(rq.ListTasks, of=self.task_id, attempt=number).tasks[0]
-
-    def events(self):
-        events = self.world.ask(rq.GetHistory, of=self.task_id).events
-        return [(each.kind, each.cause, each.message) for each in events]
-
-    def assert_runs_again_at_no_cost(self, attempt=2):
-        task = self.task(self.task_id)
-        assert (task.state, task.attempt, task.stop) == ("running", attempt, None)
-        assert (task.failures, task.losses, task.launch_failures) == (0, 0, 0)
+def start_spare(site, gap=0, **step):
+    job = site.submit_as("bob", LONG, preemptible=True, **step)
+    assert site.until_started(job, 1)
+    site.world.run(gap)
+    return job
 
 
-def test_a_victim_is_warned_stopped_and_requeued_and_every_record_says_for_whom():
-    victim = Victim("stubborn", warn_signal="USR1@10s", grace=5)
-    victim.preempt()
-    (assignment,) = victim.assignments.values()
-    assert assignment.preempted_for == (99, "")
-    stopping = victim.task(victim.task_id)
-    assert (stopping.state, stopping.stop.preempted_for) == ("stopping", 99)
-    assert victim.signals() == [("USR1", 0), ("TERM", 10), ("end", 15)]
-    victim.assert_runs_again_at_no_cost()
-    assert [each for each in victim.events() if each[1]] == [
-        ("task.stopping", "preempted", PURPOSE),
-        ("task.queued", "preempted", PURPOSE),
-    ]
-    assert (victim.attempt().cause, victim.attempt().stop.message) == ("preempted", PURPOSE)
-    drawn = victim.world.ask(rq.GetTimeline, since=0).attempts
-    assert [each.cause for each in drawn] == [None, "preempted"]
+def preempted(site):
+    return sorted(job_of(p) for p in site.started if p.task in spare(site) and not p.runs)
 
 
-@pytest.mark.parametrize("code", [0, 1])
-def test_a_task_that_exits_on_its_warning_runs_again_however_often(code):
-    victim = Victim("checkpoints", code=code, warn_signal="USR1@10s", max_failures=1)
-    for attempt in range(2, 10):
-        victim.preempt()
-        victim.world.run(3)
-        victim.assert_runs_again_at_no_cost(attempt)
-    assert (victim.attempt().cause, victim.attempt().exit_code) == ("preempted", code)
-    assert not {"job.node_avoided", "task.held"} & {kind for kind, *_ in victim.events()}
-    assert not victim.node("n1").drained
+def spare(site):
+    return {p.task for p in site.started if site.job(job_of(p)).steps[0].preemptible}
 
 
 @pytest.mark.parametrize(
-    ("code", "retries", "fate"),
-    [(0, 0, ("finished", 0)), (1, 0, ("failed", 1)), (1, 1, ("queued", 1))],
+    ("running", "wanted", "victims"),
+    [
+        # The CPUs of each task, with the seconds before the next one starts.
+        ([(1, 100), (1, 100), (1, 100), (1, 100)], 2, [3, 4]),
+        ([(2, 100), (1, 100), (1, 100)], 2, [2, 3]),
+        ([(1, 500), (2, 10), (1, 100)], 2, [2]),
+        ([(3, 10), (1, 100)], 3, [1]),
+        ([(1, 500), (2, 10), (1, 100)], 3, [2, 3]),
+    ],
 )
-def test_a_task_that_ended_before_the_order_arrived_keeps_its_own_result(code, retries, fate):
-    victim = Victim(seconds=3, code=code, retries=retries, retry_delay=100)
-    victim.hold_back(victim.nodes[0], "stop_attempts", "answer")
-    victim.preempt()
-    assert victim.signals() == [("end", 1)]
-    task = victim.task(victim.task_id)
-    assert (task.state, task.failures) == fate
-    assert (victim.attempt().cause, victim.attempt().stop) == ("exit_code" if code else None, None)
+def test_the_victims_lose_the_least_work_and_are_no_more_than_needed(running, wanted, victims):
+    site = Site({"cpus": 4})
+    for cpus, gap in running:
+        start_spare(site, gap, cpus=cpus)
+    assert site.until_started(site.submit_as("ann", 50, cpus=wanted), 5)
+    assert preempted(site) == victims
 
 
-def test_each_stage_is_capped_and_repeats_change_nothing():
-    victim = Victim("stubborn", warn_signal="USR1@1h", grace=3600)
-    victim.preempt()
-    victim.world.run(5)
-    asked, (seq,) = victim.asked, victim.assignments
-    victim.preempt(seq, seq + 7)
-    victim.asked = asked
-    assert victim.signals() == [("USR1", 0), ("TERM", CAP), ("end", 2 * CAP)]
-    assert [kind for kind, *_ in victim.events()].count("task.stopping") == 1
+def test_the_node_with_the_least_loss_is_chosen_and_idle_room_before_any():
+    site = Site({"cpus": 1}, {"cpus": 1}, {"cpus": 1})
+    start_spare(site, 100)
+    younger = start_spare(site, 100)
+    assert site.until_started(site.submit_as("ann", 50), 1)
+    assert preempted(site) == []
+    assert site.until_started(site.submit_as("ann", 50), 5)
+    assert preempted(site) == [younger]
 
 
-def test_a_task_that_is_not_preemptible_is_left_alone():
-    victim = Victim(preemptible=False)
-    victim.preempt()
-    victim.world.run(10)
-    victim.assert_runs_again_at_no_cost(attempt=1)
+def test_nothing_is_stopped_unless_that_lets_a_task_start():
+    site = Site({"cpus": 4}, max_gpus=0, users={"cy": {"max_cpus": 0}})
+    site.submit_as("ann", 500, cpus=2)
+    start_spare(site, 100, cpus=2)
+    for user, step in (
+        ("ann", {"cpus": 3}),
+        ("cy", {}),
+        ("ann", {"preemptible": True, "priority": 9}),
+    ):
+        site.submit_as(user, 1, **step)
+    site.reserve("disks", 1000, 10)
+    site.submit_as("ann", 1)
+    site.world.run(300)
+    assert preempted(site) == []
 
 
-@pytest.mark.parametrize("is_lost", [False, True])
-def test_a_task_that_is_being_canceled_keeps_its_fate_but_not_its_long_grace(is_lost):
-    victim = Victim("stubborn", warn_signal="USR1@10s")
-    victim.do(rq.Cancel, victim.id, grace=3600)
-    victim.world.run(5)
-    if is_lost:
-        victim.hold_back(victim.nodes[0], "stop_attempts")
-    victim.preempt()
-    term, (_, end) = victim.signals()
-    assert term == ("TERM", -5)
-    assert CAP <= end <= CAP + is_lost
-    assert (victim.state(victim.id), victim.attempt().cause) == ("canceled", "canceled")
-    hurry = f"each stage may now take 20s at most, {PURPOSE}"
-    assert ("task.stopping", None, hurry) in victim.events()
+def test_victims_first_have_their_time_and_the_room_is_kept_meanwhile():
+    site = Site({"cpus": 4})
+    site.submit_as("cy", 10)
+    old = start_spare(site, 5, cpus=2)
+    young = start_spare(site)
+    site.submit_as("bob", 1, preemptible=True, time_limit=2, array="1-999")
+    site.world.run(6)
+    large = site.submit_as("ann", 5, cpus=4)
+    assert "giving way" in site.why(large).detail
+    ripe = site.start_of(young) + 60
+    assert site.why(large).start.timestamp() == pytest.approx(ripe, abs=3)
+    site.world.run(ripe - site.world.now - 1)
+    assert site.running() == {old: 1, young: 1}
+    assert site.until_started(large, 5)
 
 
-def test_a_task_that_is_past_its_time_limit_fails_but_does_not_keep_its_long_grace():
-    victim = Victim("stubborn", time_limit=1, grace=3600)
-    victim.preempt()
-    assert victim.signals() == [("TERM", -1), ("end", CAP)]
-    assert victim.task(victim.task_id).cause == "time_limit"
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_freed_room_goes_to_the_task_that_it_was_freed_for(restarts):
+    site = Site({"cpus": 2})
+    start_spare(site)
+    slow = site.reply_to(
+        "bob", {"command": [str(LONG), "0", "stubborn"], "preemptible": True, "grace": 20}
+    )
+    site.world.run(100)
+    first = site.submit_as("ann", 5, cpus=2)
+    site.world.run(5)
+    if restarts:
+        site.restart()
+    later = site.submit_as("cy", 500, priority=9)
+    assert f"being cleared for job {first}" in site.why(later).detail
+    assert site.until_started(first, 20)
+    assert (site.start_of(later), len(site.ran[f"{slow.job}_0"])) == (None, 1)
 
 
-@pytest.mark.parametrize("is_lost", [False, True])
-def test_a_later_cancel_cuts_the_warning_short_and_cannot_lengthen_the_grace(is_lost):
-    victim = Victim("stubborn", warn_signal="USR1@15s")
-    victim.preempt()
-    victim.world.run(3)
-    if is_lost:
-        victim.hold_back(victim.nodes[0], "cancel_job")
-    victim.do(rq.Cancel, victim.id, grace=3600)
-    _, (_, term), (_, end) = victim.signals()
-    assert 3 <= term <= 3 + is_lost
-    assert end == pytest.approx(term + CAP, abs=1)  # both are rounded
-    assert (victim.state(victim.id), victim.attempt().cause) == ("canceled", "canceled")
+def test_room_that_is_no_longer_wanted_is_given_out_again():
+    site = Site({"cpus": 2})
+    young = start_spare(site)
+    large = site.submit_as("ann", 5, cpus=2)
+    small = site.submit_as("bob", 500, preemptible=True)
+    assert not site.until_started(small, 10)
+    site.do(rq.Cancel, large)
+    assert site.until_started(small, 1)
+    site.world.run(100)
+    assert site.running() == {young: 1, small: 1}
 
 
-def test_the_time_limit_cuts_the_warning_short_and_the_task_still_runs_again():
-    victim = Victim("stubborn", warn_signal="USR1@15s", time_limit=20)
-    victim.preempt()
-    victim.do(rq.Update, victim.task_id, changes={"time_limit": 7})
-    assert victim.signals() == [("USR1", 0), ("TERM", 5), ("end", 7)]
-    assert victim.attempt().cause == "preempted"
-    victim.assert_runs_again_at_no_cost()
+@pytest.mark.parametrize(
+    ("settings", "step"),
+    [
+        ({"resources": {"l": 1}}, {"resource": {"l": 1}}),
+        ({"max_tasks": 1}, {}),
+        ({"projects": {"p": {"users": ["bob"], "max_cpus": 1}}}, {}),
+    ],
+)
+def test_a_task_also_gives_up_a_licence_or_its_part_of_a_limit(settings, step):
+    site = Site({"cpus": 4}, {"cpus": 4}, **settings)
+    holder = start_spare(site, 100, on_node=["n1"], **step)
+    job = site.submit_as("bob", 5, on_node=["n2"], **step)
+    assert site.until_started(job, 5)
+    assert preempted(site) == [holder]
 
 
-def test_a_lost_order_is_repeated_and_restarts_do_not_begin_the_warning_anew():
-    victim = Victim("stubborn", warn_signal="USR1@15s")
-    victim.hold_back(victim.nodes[0], "stop_attempts")
-    victim.preempt()
-    victim.restart()
-    victim.world.run(3)
-    victim.nodes[0].kill_worker()
-    victim.nodes[0].start_worker()
-    (_, warned), (_, term), _ = victim.signals()
-    assert warned <= 2
-    assert term == warned + 15
-    victim.assert_runs_again_at_no_cost()
+def test_an_array_takes_a_whole_cluster_back_at_once_and_each_victim_runs_again():
+    site = Site(*[{"cpus": 8}] * 3)
+    sweep = site.submit_as("bob", 200, preemptible=True, array="1-24")
+    site.world.run(100)
+    job = site.submit_as("ann", 20, array="1-20")
+    site.world.run(2)
+    assert site.running() == {job: 20, sweep: 4}
+    assert site.until_ended(sweep).state == "finished"
+    assert len(site.started) == 24 + 20 + 20
 
 
-def test_a_job_that_lets_its_last_tasks_run_gives_way_and_ends():
-    victim = Victim()
-    victim.do(rq.Cancel, victim.id, let_run=True)
-    victim.preempt()
-    assert victim.signals() == [("TERM", 0), ("end", 0)]
-    assert (victim.state(victim.id), victim.task(victim.task_id).state) == ("canceled", "queued")
-
-
-def test_a_hold_on_the_job_applies_and_its_event_says_that_the_task_was_preempted():
-    victim = Victim()
-    victim.do(rq.HoldTasks, victim.id)
-    victim.preempt()
-    victim.signals()
-    assert ("task.held", "preempted", f"user hold; {PURPOSE}") in victim.events()
-
-
-def test_a_victim_that_is_lost_with_its_node_counts_no_loss():
-    victim = Victim("stubborn", warn_signal="USR1@15s")
-    victim.preempt()
-    victim.nodes[0].power_off()
-    victim.world.run(30)
-    task = victim.task(victim.task_id)
-    assert (task.state, task.losses, victim.attempt().cause) == ("queued", 0, "preempted")
-
-
-def test_a_job_that_cannot_be_read_gives_way_and_is_requeued_once_it_can():
-    victim = Victim()
-    mend = victim.spoil("specs", "job", "spec", victim.id)
-    victim.restart()
-    victim.preempt()
-    assert victim.signals() == [("TERM", 0), ("end", 0)]
-    mend()
-    victim.restart()
-    victim.world.run(3)
-    victim.assert_runs_again_at_no_cost()
-    assert victim.attempt().cause == "preempted"
+def test_preemptible_tasks_use_reserved_room_without_delaying_its_task():
+    site = Site({"cpus": 4})
+    site.submit_as("ann", 300, time_limit=300)
+    large = site.submit_as("ann", 5, cpus=4)
+    spares = site.submit_as("bob", LONG, preemptible=True, array="1-9")
+    stream = site.submit_as("cy", 20, time_limit=25, array="1-9999")
+    site.world.run(1)
+    assert site.running()[spares] == 3
+    assert site.until_started(large, 305)
+    assert site.start_of(stream)
