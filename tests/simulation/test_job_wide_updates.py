@@ -125,3 +125,18 @@ def test_a_refused_update_changes_nothing():
     refused = stage.do(rq.Update, f"{job}_1", changes={"rename": "new"})
     assert refused.error == f"rename is for a whole job; name job {job} alone"
     assert stage.job(job) == before
+
+
+def test_a_job_has_the_project_that_all_its_steps_share_and_is_listed_by_it():
+    stage = Stage()
+    job = stage.submit_job(step("a", project="vision"), step("b", project="vision"), hold=True)
+
+    def seen():
+        listed = (stage.world.ask(rq.ListJobs, project=name).jobs for name in ("vision", "speech"))
+        return stage.job(job).project, *map(len, listed)
+
+    assert seen() == ("vision", 1, 0)
+    stage.do(rq.Update, f"{job}_a", changes={"project": "speech"})
+    assert seen() == (None, 0, 0)
+    stage.do(rq.Update, job, changes={"project": "speech"})
+    assert seen() == ("speech", 0, 1)

@@ -8,8 +8,13 @@ NEED_A_NEW_WORKER = {
     "--scratch": {"scratch": True},
     "--clean-env": {"clean_env": True},
     "--warn-target": {"warn_target": "command"},
+    "--preemptible": {"preemptible": True},
 }
-NEED_A_NEW_SCHEDULER = {"--no-pin": {"pin": False}, "--propagate": {"propagate": "stack"}}
+NEED_A_NEW_SCHEDULER = {
+    "--no-pin": {"pin": False},
+    "--propagate": {"propagate": "stack"},
+    "--project": {"project": "vision"},
+}
 
 
 def test_an_old_scheduler_is_refused_them(released, cluster, rabbit):

@@ -20,5 +20,8 @@ def test_an_old_scheduler_is_not_asked_for_what_it_would_ignore(released, cluste
     ]:
         with pytest.raises(hopq.Refused, match="the scheduler is too old to"):
             action(job, **options)
+    for name in ("partition", "project"):
+        with pytest.raises(hopq.Refused, match="too old to list jobs by partition or project"):
+            client.jobs(**{name: "any"})
     assert client.job(job) == before
     assert [each.changed for each in client.cancel(state="queued")] == [True]

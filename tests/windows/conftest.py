@@ -23,7 +23,8 @@ def _windows_node(folder, rabbit, settings=None):
 
 @pytest.fixture(scope="module")
 def module_node(tmp_path_factory, rabbit):
-    with _windows_node(tmp_path_factory.mktemp("cluster"), rabbit) as node:
+    settings = "[scheduling]\npreempt_after = 0"
+    with _windows_node(tmp_path_factory.mktemp("cluster"), rabbit, settings) as node:
         yield node
 
 

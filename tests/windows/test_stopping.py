@@ -92,6 +92,17 @@ def test_on_stop_is_told_the_pids_and_the_cause(win):
     assert (cause, sorted(map(int, told))) == ("canceled", sorted(pids))
 
 
+def test_a_preempted_task_is_warned_with_break_and_on_stop_runs_after_it_has_gone(win):
+    hook = shell_task("record", "hook", "HOPQ_CAUSE")
+    options = {"warn_signal": "BREAK@1h", "stop_signal": "KILL", "on_stop": hook}
+    victim = win.submit(task("polite", "a"), preemptible=True, cpus=4, **options)
+    win.until_ready("a")
+    assert win.run(task("exit_with", "0")).state == "finished"
+    first = win.cluster.client.task(victim, attempt=1)
+    assert (first.cause, first.exit_code) == ("preempted", 7)
+    assert win.cluster.lines("hook") == ["preempted"]
+
+
 def test_a_stop_signal_that_windows_lacks_is_sent_as_break(win):
     running = win.submit(task("polite", "a"), grace=FOR_EVER, stop_signal="USR1")
     win.until_ready("a")
