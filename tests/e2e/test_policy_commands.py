@@ -1,6 +1,5 @@
 """`partitions`, `projects` and `reservation`, and what a preemption looks like to its victim."""
 
-import json
 import re
 import subprocess
 
@@ -129,5 +128,5 @@ def test_run_carries_on_across_a_preemption_and_the_attempt_says_for_whom(runnin
     assert re.search(f"cause +preempted\n.*stop +preempted at .*, {purpose}\n", shown, re.DOTALL)
     assert re.search("preemptible +yes\n", shown)
     assert running.json("show", victim.id, "--attempt", 1)["cause"] == "preempted"
-    events = running.hopq("events", "--job", victim.id, "--json").stdout.splitlines()
-    assert [json.loads(line)["cause"] for line in events].count("preempted") == 2
+    events = running.json("events", "--job", victim.id)
+    assert [each["cause"] for each in events].count("preempted") == 2

@@ -1,7 +1,5 @@
 """A released client cannot decode a new value of an enum, so it gets the nearest that it knows."""
 
-import re
-
 from tests.support.releases import TODAY
 from tests.support.waiting import until
 
@@ -22,12 +20,3 @@ def test_an_old_client_reads_all_about_a_preemption(released, cluster):
             "task stopping requeue",
             "overview 1",
         }
-
-
-def test_replies_and_events_add_no_value_to_an_enum_of_a_release(released):
-    """A new value belongs in `new_values.NEAREST`, which takes it out of the schemas."""
-    then, now = (code.run("list_public_surface.py") for code in (released, TODAY))
-    of_an_enum = re.compile(r"(schema (?:replies|events)\.\S+\.enum) = ")
-    enums = {match[1] for match in map(of_an_enum.match, then) if match}
-    assert "schema events.$defs.Cause.enum" in enums
-    assert [fact for fact in now - then if fact.partition(" = ")[0] in enums] == []

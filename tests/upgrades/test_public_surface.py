@@ -1,6 +1,7 @@
 """Everything that a release offered is still offered. Each side is read from its own code."""
 
 import json
+import re
 import tomllib
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -19,6 +20,11 @@ def test_names_signatures_commands_flags_settings_and_schemas_are_kept(released)
         "schema requests.$defs.Cancel.force may be left out",
     }
     assert sorted(then - now) == []
+    # Nor may replies and events add a value to an old enum. Such a value belongs in `NEAREST`.
+    of_an_enum = re.compile(r"(schema (?:replies|events)\.\S+\.enum) = ")
+    enums = {match[1] for match in map(of_an_enum.match, then) if match}
+    assert "schema events.$defs.Cause.enum" in enums
+    assert [fact for fact in now - then if fact.partition(" = ")[0] in enums] == []
 
 
 def test_metrics_keep_their_names_types_and_labels(released, cluster):
