@@ -15,6 +15,7 @@ from pathlib import Path
 from actors import pauses
 from actors.access.account_requests import AccountBook, AccountRequestHandler
 from actors.access.authorizer import Authorizer
+from actors.access.reload_requests import Reloader, ReloadRequestHandler
 from actors.background import Threads
 from actors.events import notifier
 from actors.journal import storage
@@ -45,7 +46,7 @@ class SchedulerDaemon:
     """Runs a `SchedulerHost` on an event loop, beside the work that has to wait for I/O.
 
     With no `book` of accounts, everyone shares the broker's accounts: any account may send to any
-    address, and `admins` names the administrators.
+    address, and `default_admins` are the administrators unless the settings name others.
     """
 
     def __init__(
@@ -53,19 +54,22 @@ class SchedulerDaemon:
         endpoint: Endpoint,
         folder: Path,
         settings: SchedulerSettings,
-        admins: Collection[str],
+        default_admins: Collection[str],
         reboot: RebootPlan,
         rebooter: Rebooter,
         book: AccountBook | None,
         sender: notifier.Sender,
+        reloader: Reloader,
     ) -> None:
         self._book = book
         self._sender = sender
         self._has_connected = asyncio.Event()
-        self._authorizer = Authorizer(settings.access.admins)
-        admins = self._authorizer.admins if book else admins
+        self._default_admins = None if book else default_admins
+        self._authorizer = Authorizer(self._named_admins(settings))
+        admins = self._authorizer.admins
         self._transport = open_transport(endpoint, topology.SCHEDULER, folder)
         self._account_requests = AccountRequestHandler(book, self._transport, admins)
+        self._reload_requests = ReloadRequestHandler(reloader, self._transport)
         self._last_delivery = 0.0
         self._folder = folder
         self._settings = settings
@@ -88,6 +92,7 @@ class SchedulerDaemon:
                 async with asyncio.TaskGroup() as self._tasks:
                     self._tasks.create_task(self._connect())
                     self._tasks.create_task(self._account_requests.run())
+                    self._tasks.create_task(self._reload_requests.run())
                     self._tasks.create_task(self._restore_accounts())
                     self._tasks.create_task(pauses.keep_short())
                     self._tasks.create_task(self._work())
@@ -95,6 +100,15 @@ class SchedulerDaemon:
                     self._tasks.create_task(self._notify(journal))
             except ExceptionGroup as group:
                 raise group.exceptions[0] from None
+
+    def apply_settings(
+        self, settings: SchedulerSettings, reboot: RebootPlan, by: str | None, note: str
+    ) -> None:
+        """Puts settings in force while the daemon runs. See `SchedulerHost.apply_settings`."""
+        self._host.apply_settings(settings, reboot, by, note, self._now())
+        self._settings, self._reboot = settings, reboot
+        self._authorizer.name_admins(self._named_admins(settings))
+        self._wake.set()
 
     def connected(self) -> None:
         self._host.connected()
@@ -115,6 +129,9 @@ class SchedulerDaemon:
     def targets(self) -> list[ScrapeTarget]:
         return self._host.metrics.targets()
 
+    def _named_admins(self, settings: SchedulerSettings) -> Collection[str] | None:
+        return self._default_admins if settings.access.admins is None else settings.access.admins
+
     def _new_host(self, journal: Journal, threads: Threads) -> SchedulerHost:
         def run_reboot(order: RunReboot) -> None:
             self._tasks.create_task(self._run_reboot(order))
@@ -129,6 +146,7 @@ class SchedulerDaemon:
             self._now(),
             stopwatch=time.perf_counter,
             background=threads,
+            read_settings=self._reload_requests.handle,
         )
 
     def _now(self) -> Now:
@@ -139,7 +157,7 @@ class SchedulerDaemon:
         return self._host.clock.read(self._now())
 
     async def _work(self) -> None:
-        await self._wake.wait()  # until the broker has said that no other scheduler runs
+        await self._has_connected.wait()  # until the broker has said that no other scheduler runs
         while self._damage is None:
             if batch := self._admit(self._intake.next_batch()):
                 self._host.process(batch, self._now())
@@ -213,7 +231,9 @@ class SchedulerDaemon:
             self._wake.set()
 
         await self._has_connected.wait()  # the connection proves that no other scheduler runs
-        await notifier.serve(journal, self._sender, store, self._settings.notify.stderr_lines)
+        await notifier.serve(
+            journal, self._sender, store, lambda: self._settings.notify.stderr_lines
+        )
 
     async def _run_reboot(self, order: RunReboot) -> None:
         if error := await self._rebooter(order.node):

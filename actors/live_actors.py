@@ -31,7 +31,7 @@ class LiveActors(Protocol):
 
     @property
     def unread(self) -> int:
-        """The number of live jobs that the scheduler has yet to read since it started."""
+        """The number of live jobs that the scheduler has yet to read after a start or a reload."""
 
     def nodes(self) -> Iterator[Node]:
         """Yields every node, except those that have been removed and are down."""

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         ProjectInfo,
         ReservationInfo,
     )
+    from broker.protocol.reloads import ReloadReport, SettingChange
     from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
     from broker.protocol.usage import (
         Efficiency,
@@ -115,12 +116,12 @@ __all__ = [
     "Progress",
     "ProjectInfo",
     "Reason",
-    "Refused",
+    "Refused", "ReloadReport",
     "ReservationInfo",
     "Reserved",
     "ResourceInfo",
     "Restoration",
-    "Share",
+    "SettingChange", "Share",
     "Shares",
     "State",
     "Status",
@@ -157,6 +158,7 @@ _MODULES = (
     "broker.protocol.events",
     "broker.protocol.overview",
     "broker.protocol.policy",
+    "broker.protocol.reloads",
     "broker.protocol.usage",
     "hopq.client.results",
     "hopq.specs.workflow",

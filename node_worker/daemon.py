@@ -61,7 +61,7 @@ from node_worker.machine import accounts, gpus, pinning
 from node_worker.machine.gpus import Gpu
 from node_worker.pool.keeper_link import KeeperLink
 from node_worker.pool.keeper_pool import KeeperPool
-from node_worker.settings import WorkerSettings
+from node_worker.settings import CurrentSettings
 from node_worker.spool.leftover_folders import LeftoverFolders
 from node_worker.spool.results_files import ResultsFiles
 from node_worker.spool.retention import Retention
@@ -70,6 +70,7 @@ from node_worker.spool.store import Spool
 log = logging.getLogger("hopq.worker")
 
 _TIDY_INTERVAL = 30.0
+_NOTICE_RELOAD = 2.0  # the longest time from a reload to the next check of the node's health
 _FLUSH_DELAY = 0.2  # before the host ends, so that its last messages and acknowledgements leave
 # The pause before a restart grows by this much with each bug, up to the maximum.
 _RESTART_DELAY = 0.2
@@ -89,7 +90,7 @@ async def serve(
     name: str,
     folder: Path,
     offer: Offer,
-    settings: WorkerSettings,
+    settings: CurrentSettings,
     devices: Sequence[Gpu] = (),
     metrics: WorkerMetrics | None = None,
     is_retry: bool = False,
@@ -125,24 +126,24 @@ class _WorkerHost:
         name: str,
         folder: Path,
         offer: Offer,
-        settings: WorkerSettings,
+        settings: CurrentSettings,
         devices: Sequence[Gpu],
         metrics: WorkerMetrics,
     ) -> None:
         self._transport = open_transport(endpoint, topology.worker(name), folder)
         self._name = name
-        log_dir = settings.node.log_dir
+        log_dir = settings().node.log_dir
         self._spool = Spool(folder, Path(log_dir, name) if log_dir else None)
         self._offer = offer.model_copy(update={"release": RELEASE})
         self._gpus = devices
         self._metrics = metrics
         self._settings = settings
         self._results = ResultsFiles(self._spool)
-        self._retention = Retention(self._spool.outputs, settings.spool)
+        self._retention = Retention(self._spool.outputs, lambda: settings().spool)
         self._pool = KeeperPool(
             self._spool, self._results, name, settings, self._handle, self._background
         )
-        self._output = OutputReader(self._spool.outputs, settings.node)
+        self._output = OutputReader(self._spool.outputs, settings)
         self._exec_relays = ExecRelays(self._find_keeper, self._background)
         self._log = AttemptLog(name)
         self._claims = system.CpuClaims()
@@ -181,7 +182,7 @@ class _WorkerHost:
         recovered = await self._pool.recover()
         running = [attempt for attempt in recovered if attempt.phase is LocalPhase.RUNNING]
         files = self._results.keep_only({each.results for each in running if each.results})
-        cpus = pinning.usable_cpus(self._offer.cpus, self._settings.node.pin_cpus)
+        cpus = pinning.usable_cpus(self._offer.cpus, self._settings().node.pin_cpus)
         self._pinner = pinning.CpuPinner(cpus, self._claims, running)
         for attempt in running:
             attempt.gpus = gpus.in_use(self._gpus, attempt.gpus)
@@ -275,7 +276,7 @@ class _WorkerHost:
                 sending.send(self._transport, self._name, effect, time.time(), self._handle)
                 asyncio.get_running_loop().call_soon(self._log.flush)  # after the message has left
             case WriteResults():
-                account = accounts.to_assume(effect.owner, self._settings.node)
+                account = accounts.to_assume(effect.owner, self._settings().node)
                 self._results.write(effect, for_another_user=account is not None)
             case DropResults(name):
                 self._results.drop(name)
@@ -328,18 +329,20 @@ class _WorkerHost:
 
     async def _check_health(self) -> None:
         while True:
-            is_short = self._actor.is_short
-            problem = await health.find_problem(self._spool, self._name, self._settings, is_short)
+            is_short, settings = self._actor.is_short, self._settings()
+            problem = await health.find_problem(self._spool, self._name, settings, is_short)
             if problem is None and self._actor.is_short and not is_short:
                 continue  # the shortage came during these checks
             self._handle(HealthChecked(problem))
-            await asyncio.sleep(self._settings.node.health_interval)
+            due = system.clock() + settings.node.health_interval
+            while self._settings() is settings and (left := due - system.clock()) > 0:
+                await asyncio.sleep(min(left, _NOTICE_RELOAD))
 
     async def _tidy_keepers(self) -> None:
         """Waits for no disk, because a dead one is the usual reason for a stuck keeper."""
         while True:
             self._pool.tidy()
-            await asyncio.sleep(min(_TIDY_INTERVAL, self._settings.node.launch_timeout))
+            await asyncio.sleep(min(_TIDY_INTERVAL, self._settings().node.launch_timeout))
 
     async def _tidy_output(self) -> None:
         while True:
@@ -349,10 +352,10 @@ class _WorkerHost:
                 await asyncio.to_thread(self._retention.enforce)
             except OSError as error:
                 log.warning("cannot tidy the spool: %s", error)
-            await asyncio.sleep(min(_TIDY_INTERVAL, self._settings.spool.keep))
+            await asyncio.sleep(min(_TIDY_INTERVAL, self._settings().spool.keep))
 
     async def _reboot(self, reboot: str) -> None:
-        node = self._settings.node
+        node = self._settings().node
         error: str | None = "this node's settings have no `reboot` command"
         if node.reboot is not None:
             log.warning("rebooting")

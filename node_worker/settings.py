@@ -1,5 +1,6 @@
 """The worker's sections of the settings."""
 
+from collections.abc import Callable
 from pathlib import PureWindowsPath
 from typing import Annotated, Literal
 
@@ -58,3 +59,8 @@ class WorkerSettings(Section):
 
     node: NodeSettings = Field(default_factory=NodeSettings)
     spool: SpoolSettings = Field(default_factory=SpoolSettings)
+
+
+# Returns the settings that are in force. A reload replaces them, so whatever lasts keeps this
+# function, and not the settings or a value that is taken from them.
+CurrentSettings = Callable[[], WorkerSettings]

@@ -17,7 +17,8 @@ its reply address can be read. A request that fails the third is simply refused.
 change a particular job or node is decided later, by the actor that owns it.
 
 Requests that add, remove or list accounts need I/O, so no actor can serve them. After the first
-check they go to `account_requests`.
+check they go to `account_requests`. For the same reason, a request to reload the settings goes to
+`reload_requests` after the second check.
 
 On the way out, `privacy` takes other users' paths out of the reply to a query.
 

@@ -18,6 +18,18 @@ _ALLOWED_KINDS = {
 }
 
 
+def administrators(named: Collection[str] | None, accounts: Sequence[Account]) -> set[str]:
+    """Returns the administrators, if the setting `[access] admins` is `named`."""
+    found = set(named or ())
+    for each in accounts:
+        # The `own` accounts belong to whoever set the cluster up. That person is an
+        # administrator unless the settings name the administrators.
+        by_default = each.own and each.role != "node" and named is None
+        if by_default or (each.admin and not each.own and not each.revoked):
+            found.add(each.name or each.login)
+    return found
+
+
 class Authorizer:
     """Knows the cluster's accounts, which addresses each may use, and who is an administrator.
 
@@ -26,23 +38,22 @@ class Authorizer:
 
     def __init__(self, named_admins: Collection[str] | None) -> None:
         self.admins: set[str] = set()  # changed in place, because others hold this very set
-        self._named_admins = named_admins
         self._accounts: Sequence[Account] = ()
         self._by_login: dict[str | None, Account] = {}
+        self.name_admins(named_admins)
+
+    def name_admins(self, named_admins: Collection[str] | None) -> None:
+        """Takes in a new value of the setting."""
+        self._named_admins = named_admins
+        self.admins.clear()
+        self.admins.update(administrators(named_admins, self._accounts))
 
     def update(self, accounts: Sequence[Account]) -> None:
         """Takes in the current accounts. Given the same object as last time, it does nothing."""
         if accounts is self._accounts:
             return
         self._accounts, self._by_login = accounts, {each.login: each for each in accounts}
-        self.admins.clear()
-        self.admins.update(self._named_admins or ())
-        for each in accounts:
-            # The `own` accounts belong to whoever set the cluster up. That person is an
-            # administrator unless the settings name the administrators.
-            by_default = each.own and each.role != "node" and self._named_admins is None
-            if by_default or (each.admin and not each.own and not each.revoked):
-                self.admins.add(each.name or each.login)
+        self.name_admins(self._named_admins)
 
     def user_name(self, login: str) -> str:
         """Returns the user that an account stands for. Any other login is returned as it is."""

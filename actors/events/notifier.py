@@ -23,7 +23,10 @@ _PAUSES = (1.0, 10.0)  # seconds before the second try and before the third
 
 
 async def serve(
-    journal: JournalReader, send: Sender, commit: Callable[[list[Write]], None], stderr_lines: int
+    journal: JournalReader,
+    send: Sender,
+    commit: Callable[[list[Write]], None],
+    stderr_lines: Callable[[], int],
 ) -> None:
     """Sends the journal's notices until canceled.
 
@@ -36,7 +39,7 @@ async def serve(
 
     async def deliver(number: int, notice: Notice) -> None:
         writes: list[Write] = [DropNotice(number)]
-        if error := await _try_to_send(send, *message_of(notice, journal.history, stderr_lines)):
+        if error := await _try_to_send(send, *message_of(notice, journal.history, stderr_lines())):
             message = f"the notify command failed for '{notice.occasion}': {error}"
             log.warning("job %d: %s", notice.job, printable(message))
             job = notice.job

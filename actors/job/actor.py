@@ -51,7 +51,7 @@ from actors.model.messages import (
     WithdrawJob,
 )
 from actors.model.records import JobRecord, Verdict
-from actors.model.settings import SchedulerSettings
+from actors.model.settings import CurrentSettings, SchedulerSettings
 from actors.model.work import Act, Budget
 from broker.protocol.graph import Join
 from broker.protocol.ids import HOOK_STEPS, JobId
@@ -73,14 +73,14 @@ class JobActor:
         self,
         job_id: JobId,
         cluster: str,
-        settings: SchedulerSettings,
+        settings: CurrentSettings,
         job: Job | None,
         announced: dict[str, Demand],
         budget: Budget,
     ) -> None:
         self._id = job_id
         self._cluster = cluster
-        self._settings = settings
+        self._current_settings = settings
         self.job = job
         self._announced = announced
         self._budget = budget
@@ -97,6 +97,10 @@ class JobActor:
         # The set-up of one node changes the demand of every step. So that many nodes cost one
         # announcement, it is put off until `RefreshDemands` or `Flush`.
         self.owes_demands = False
+
+    @property
+    def _settings(self) -> SchedulerSettings:
+        return self._current_settings()
 
     @property
     def idle(self) -> bool:

@@ -34,7 +34,7 @@ class MetricsCollector:
     def __init__(self, actors: LiveActors, now: Now, stopwatch: Callable[[], float]) -> None:
         self._actors = actors
         self._stopwatch = stopwatch
-        self._totals = Totals(actors.settings)
+        self._totals = Totals(lambda: actors.settings)
         self._started_at = now.steady
         self._heard: dict[str, float] = {}  # when each node's latest heartbeat arrived
         self._last_probe: float | None = None  # when the latest probe that came back was sent

@@ -11,7 +11,7 @@ from actors.job.step import Step
 from actors.model.counting import add_count
 from actors.model.messages import Now
 from actors.model.records import JobRecord, Verdict
-from actors.model.settings import SchedulerSettings
+from actors.model.settings import CurrentSettings
 from actors.scheduler.placer import Placer
 from actors.scheduler.queue import TaskKind
 from broker.protocol.ids import JobId
@@ -45,8 +45,8 @@ class _KindTotal:
 class Totals:
     """Counts the live jobs and their tasks. Each total is the sum of the steps' contributions."""
 
-    def __init__(self, settings: SchedulerSettings) -> None:
-        self._kill_timeout = settings.stop.kill_timeout
+    def __init__(self, settings: CurrentSettings) -> None:
+        self._settings = settings
         self.jobs: dict[State, int] = {}
         self.tasks: dict[State, int] = {}
         self.holds: dict[tuple[HoldKind, Cause | None], int] = {}
@@ -112,7 +112,8 @@ class Totals:
     def _time_to_stop(self, step: Step, grace: float | None) -> float:
         spec = step.spec
         hook = (spec.on_stop_timeout or 0) if spec.on_stop else 0
-        return ((spec.grace or 0) if grace is None else grace) + hook + self._kill_timeout
+        kill_timeout = self._settings().stop.kill_timeout
+        return ((spec.grace or 0) if grace is None else grace) + hook + kill_timeout
 
     def _count_queued(self, job: Job, step: Step, placer: Placer, new: _Contribution) -> None:
         table = step.table

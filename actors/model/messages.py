@@ -140,6 +140,11 @@ class ContinueRequest:
 
 
 @dataclass(frozen=True, slots=True)
+class SaveUsage:
+    """Asks the scheduler actor for the usage that it has yet to store, before it is replaced."""
+
+
+@dataclass(frozen=True, slots=True)
 class RollBack:
     """The batch has failed, and this is what the journal still holds."""
 
@@ -373,7 +378,7 @@ class RebootFailed:
 SchedulerMessage = (
     JobRequest | ActionApplied | Demand | Capacity | WithdrawJob | WithdrawNode | Ran | Found
     | Blame | Place | EndPlacementPause | ContinueRequest | RollBack | TimerFired
-    | Spending | ReservationRequest | Flush
+    | Spending | SaveUsage | ReservationRequest | Flush
 )  # fmt: skip
 
 # The messages that can change a job which exists.

@@ -1,6 +1,7 @@
 """The scheduler's sections of the settings."""
 
 import contextlib
+import difflib
 from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from broker.protocol import limits
-from broker.protocol.base import Section, quote
+from broker.protocol.base import MistakeAt, Section, quote
 from broker.protocol.specs import (
     Command,
     JobOptions,
@@ -157,7 +158,7 @@ class PartitionSettings(Section):
     @model_validator(mode="after")
     def _check_times(self) -> Self:
         if self.default_time and self.max_time and self.default_time > self.max_time:
-            raise ValueError("default_time is longer than max_time")
+            raise MistakeAt("it is longer than max_time", "default_time")
         return self
 
     def node_labels(self, name: str) -> dict[str, str]:
@@ -202,17 +203,24 @@ class SchedulerSettings(Section):
     def _check_references(self) -> Self:
         defaults = [name for name, each in self.partitions.items() if each.default]
         if len(defaults) > 1:
-            raise ValueError(f"both {defaults[0]} and {defaults[1]} are the default partition")
+            reason = f"{defaults[0]} is the default partition already, and there can be only one"
+            raise MistakeAt(reason, "partitions", defaults[1], "default")
         for name, partition in self.partitions.items():
-            for project in set(partition.projects or ()) - self.projects.keys():
-                raise ValueError(f"partitions.{name}.projects: there is no project {project}")
+            for project in partition.projects or ():
+                self._check_project(project, "partitions", name, "projects")
         if self.defaults.partition:
-            raise ValueError("defaults.partition: give that partition `default = true` instead")
+            raise MistakeAt("give that partition `default = true` instead", "defaults", "partition")
         if self.defaults.reservation:
-            raise ValueError("defaults.reservation: a reservation cannot be a default")
-        if self.projects and self.defaults.project not in (None, *self.projects):
-            raise ValueError(f"defaults.project: there is no project {self.defaults.project}")
+            raise MistakeAt("a reservation cannot be a default", "defaults", "reservation")
+        if self.projects and self.defaults.project:
+            self._check_project(self.defaults.project, "defaults", "project")
         return self
+
+    def _check_project(self, name: str, *place: str) -> None:
+        if name not in self.projects:
+            near = difflib.get_close_matches(name, self.projects, 1)
+            hint = f"did you mean {near[0]}?" if near else f"declare it under [projects.{name}]"
+            raise MistakeAt(f"there is no project {name}; {hint}", *place)
 
     @cached_property
     def default_partition(self) -> str | None:
@@ -226,6 +234,11 @@ class SchedulerSettings(Section):
             for user in project.users or ():
                 found.setdefault(user, []).append(name)
         return found
+
+
+# Returns the settings that are in force. A reload replaces them between two batches, so whatever
+# outlives a batch keeps this function, and not the settings or a value that is taken from them.
+CurrentSettings = Callable[[], SchedulerSettings]
 
 
 class RebootPlan(Section):

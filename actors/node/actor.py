@@ -1,5 +1,6 @@
 """The node actor: takes one node's messages, and tells the scheduler actor its capacity."""
 
+from collections.abc import Callable
 from typing import assert_never
 
 from actors.model.demand import Capacity, Recall
@@ -23,7 +24,7 @@ from actors.model.messages import (
     WithdrawNode,
 )
 from actors.model.records import Assignment, ClusterRecord, NodeRecord
-from actors.model.settings import RebootPlan, SchedulerSettings
+from actors.model.settings import CurrentSettings, RebootPlan, SchedulerSettings
 from actors.node import dating, draining, offering, orders, reconcile
 from actors.node.node import Node
 from broker.protocol import addresses
@@ -41,19 +42,23 @@ class NodeActor:
         self,
         name: str,
         cluster: ClusterRecord,
-        settings: SchedulerSettings,
-        reboot: RebootPlan,
+        settings: CurrentSettings,
+        reboot: Callable[[], RebootPlan],
         node: Node | None = None,
     ) -> None:
         self._name = name
         self._cluster = cluster  # only read for the fields that a running scheduler never changes
-        self._settings = settings
+        self._current_settings = settings
         self._reboot = reboot
         self.node = node
         self._announced: Capacity | WithdrawNode | None = None  # what the scheduler actor holds
         self._is_capacity_due = False
         self._last_heartbeat = 0  # its number, within the worker's session
         self._unanswered: Heartbeat | None = None
+
+    @property
+    def _settings(self) -> SchedulerSettings:
+        return self._current_settings()
 
     @property
     def idle(self) -> bool:
@@ -124,7 +129,7 @@ class NodeActor:
     def _follow_up(self, node: Node, now: Now, remind: bool = False) -> list[Effect]:
         """Does what may follow from any change, and returns all the effects."""
         node.abandon_forced()
-        draining.advance_reboot(node, self._reboot, now, remind=remind)
+        draining.advance_reboot(node, self._reboot(), now, remind=remind)
         offering.update(node, now)
         return [*node.take_effects(), *self._announce(node)]
 
@@ -159,7 +164,7 @@ class NodeActor:
                 raise Refuse("forbidden", "only an administrator can manage nodes")
             if self.node is None or self.node.record.removed:
                 raise Refuse("not_found", f"there is no node {self._name}")
-            outcome = draining.administer(self.node, asked, self._reboot, now)
+            outcome = draining.administer(self.node, asked, self._reboot(), now)
         except Refuse as refusal:
             return refusal.reply(asked.request.id)
         return Done(id=asked.request.id, outcomes=(outcome,))

@@ -209,7 +209,7 @@ class Reasons:
             return Waiting(reason=Reason.NODES_UNAVAILABLE, detail=detail, advice=advice)
         if self._actors.unread and waiting.reason in (Reason.RESOURCES, Reason.PRIORITY):
             detail = (
-                "the scheduler has just started, and places nothing until it has read "
+                "the scheduler has just started or reloaded, and places nothing until it has read "
                 f"{counted(self._actors.unread, 'more job')}"
             )
             return Waiting(reason=Reason.PRIORITY, detail=detail)

@@ -18,6 +18,9 @@ Time is an input too (`clock.py`). `SchedulerHost.tick` fires the actors' timers
 sends the probes by which silent nodes are found (`failure_detector.py`), and purges old history
 (`purger.py`).
 
+New settings take effect between two batches (`SchedulerHost.apply_settings`). Job and node actors
+look the settings up for each message, and the scheduler actor is rebuilt.
+
 Nothing here has an event loop or reads a clock. `actors/daemon.py` supplies both, and the
 simulation supplies its own, so both run this same code.
 

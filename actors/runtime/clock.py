@@ -26,7 +26,7 @@ class ClusterClock:
     """Turns the machine's readings into the cluster's. `keep` is how long history is kept."""
 
     def __init__(self, stored: ClockRecord | None, machine: Now, keep: float) -> None:
-        self._keep = keep
+        self.keep = keep
         self._must_save = stored is None  # the journal has no reading, or one from before a leap
         self._saved = stored = stored or ClockRecord(machine.wall, machine.wall)
         outage = max(machine.wall - stored.wall, 0)
@@ -70,7 +70,7 @@ class ClusterClock:
         """Returns a record to store, if the stored one is that old or from before a leap."""
         if not self._must_save and now.steady - self._saved.steady < older_than:
             return None
-        forgotten = now.steady - self._uncounted - max(self._keep, _REMEMBER_AT_LEAST)
+        forgotten = now.steady - self._uncounted - max(self.keep, _REMEMBER_AT_LEAST)
         leaps = dropwhile(lambda leap: leap[0] <= forgotten, self._leaps)
         return ClockRecord(now.steady, now.wall, self._uncounted, tuple(leaps))
 

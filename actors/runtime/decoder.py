@@ -9,7 +9,7 @@ from actors.access.envelope import Envelope, Rejected, open_envelope
 from actors.access.validation import check_job
 from actors.background import Background
 from actors.journal.interface import JournalReader
-from actors.model.settings import SchedulerSettings
+from actors.model.settings import CurrentSettings, SchedulerSettings
 from actors.scheduler.admission import admit
 from broker.protocol import addresses
 from broker.protocol.requests import Action, Refuse, Submit
@@ -28,7 +28,7 @@ class Decoder:
     same request twice, so `forget` each only when all have been opened.
     """
 
-    def __init__(self, background: Background, settings: SchedulerSettings) -> None:
+    def __init__(self, background: Background, settings: CurrentSettings) -> None:
         self._background = background
         self._settings = settings
         self._decoding: dict[tuple[str, bytes], Future[Envelope]] = {}  # by address and body
@@ -38,7 +38,8 @@ class Decoder:
         if not is_slow or delivery.address == addresses.ACCOUNTS:
             return True
         if (key := (delivery.address, delivery.body)) not in self._decoding:
-            self._decoding[key] = self._background.run(partial(self._prepare, delivery))
+            prepare = partial(self._prepare, delivery, self._settings())
+            self._decoding[key] = self._background.run(prepare)
         return self._decoding[key].done()
 
     def open(self, delivery: Delivery) -> Envelope:
@@ -58,15 +59,21 @@ class Decoder:
         if self._decoding:
             self._decoding.pop((delivery.address, delivery.body), None)
 
-    def _prepare(self, delivery: Delivery, journal: JournalReader) -> Envelope:
+    def forget_all(self) -> None:
+        """Drops all that was decoded, because it was checked against settings that have changed."""
+        self._decoding.clear()
+
+    def _prepare(
+        self, delivery: Delivery, settings: SchedulerSettings, journal: JournalReader
+    ) -> Envelope:
         """Also does the other slow work on a request, which holds for this sender alone."""
         envelope = open_envelope(delivery)
         parts = envelope.split()
         for part in parts:
             if isinstance(request := part.message, Submit):
                 try:
-                    check_job(request.job, journal.state, self._settings)
-                    part.admission = admit(request.job, part.user, self._settings)
+                    check_job(request.job, journal.state, settings)
+                    part.admission = admit(request.job, part.user, settings)
                 except Refuse as refusal:
                     part.refusal = refusal
             elif isinstance(request, Action):

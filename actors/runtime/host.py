@@ -19,7 +19,7 @@ from actors.model.messages import (
     ReservationRequest,
     TimerFired,
 )
-from actors.model.records import Caller
+from actors.model.records import Caller, EventRecord
 from actors.model.settings import RebootPlan, SchedulerSettings
 from actors.queries.long_poll import QueryHandler
 from actors.runtime.bugs import surviving_bugs
@@ -43,6 +43,7 @@ from broker.protocol.requests import (
     Pong,
     Query,
     Refused,
+    Reload,
     Request,
     ReservationAction,
     Submit,
@@ -85,6 +86,9 @@ class SchedulerHost:
 
     Its owner calls `process` with each batch of deliveries, and `tick` by the time that the last
     `tick` returned. The owner's times are on its machine's clocks, and `clock` converts them.
+
+    An administrator's `Reload` goes to `read_settings`. The owner then reads its file, calls
+    `apply_settings`, and sends the reply.
     """
 
     def __init__(
@@ -98,18 +102,18 @@ class SchedulerHost:
         now: Now,
         stopwatch: Callable[[], float] = lambda: 0,
         background: Background | None = None,
+        read_settings: Callable[[Envelope], None] = lambda _: None,
     ) -> None:
         background = background or Inline(journal)
-        self.decoder = Decoder(background, settings)
+        self.decoder = Decoder(background, lambda: self.system.settings)
         self._journal = journal
         self._outlet = outlet
-        self._settings = settings
+        self._read_settings = read_settings
         self._identity = identity
         self.clock = ClusterClock(journal.state.clock(), now, settings.history.keep)
         now = self.clock.read(now)
         self.system = ActorSystem(journal.state, background, settings, reboot, now)
-        keep = settings.history.keep
-        self._purger = Purger(journal.maintenance, self.clock, self.system.health, keep)
+        self._purger = Purger(journal.maintenance, self.clock, self.system.health)
         self._purger.check_space()
         self.metrics = MetricsCollector(self.system, now, stopwatch)
         self._read_more_jobs(now)
@@ -147,6 +151,23 @@ class SchedulerHost:
     def store(self, writes: list[Write], now: Now) -> None:
         """Commits records that belong to no actor, such as the notifier's. Raises NotStored."""
         self._supervisor.store(writes, self.clock.read(now))
+
+    def apply_settings(
+        self, settings: SchedulerSettings, reboot: RebootPlan, by: str | None, note: str, now: Now
+    ) -> None:
+        """Puts settings in force between two batches, and records an event with the `note`.
+
+        If this raises NotStored or NotRead, nothing has changed. The lease, `heartbeat` and
+        `suspect_after` must be as they were, because the failure detector has counted by them.
+        """
+        now = self.clock.read(now)
+        self.system.finish_rollback(now)
+        event = EventRecord("settings.reloaded", "settings", now.wall, by=by, message=note)
+        self._supervisor.store([*self.system.unsaved_usage(now), event], now)
+        self.decoder.forget_all()
+        self.clock.keep, self._purger.next_due = settings.history.keep, 0
+        with self._reading(now):
+            self.system.apply_settings(settings, reboot, now)
 
     def dead_letter(self, delivery: Delivery, reason: str) -> None:
         """Moves a delivery that cannot be handled to the broker's queue of dead letters."""
@@ -255,11 +276,21 @@ class SchedulerHost:
             batch.inputs += self._silences(message, now)
         elif isinstance(message, Heartbeat | Report):
             batch.inputs.append(Input(TellNode(envelope.node, message), envelope))
+        elif isinstance(message, Reload):
+            self._ask_to_reload(envelope, message)
         elif isinstance(message, Query | FetchResults) or envelope.idempotency_key in batch.keys:
             batch.after_commit.append(envelope)
         elif not self._answer_repeat(envelope):
             batch.keys.add(envelope.idempotency_key)
             batch.inputs.append(Input(_addressed(message, self._caller(envelope)), envelope))
+
+    def _ask_to_reload(self, envelope: Envelope, request: Reload) -> None:
+        if self._caller(envelope).admin:
+            self._read_settings(envelope)
+        elif envelope.reply_to:
+            reason = "only an administrator can reload the settings"
+            refusal = Refused(id=request.id, code="forbidden", reason=reason)
+            self._outbox.send(envelope.reply_to, refusal)
 
     def _silences(self, probe: Probe, now: Now) -> list[Input]:
         """Returns a `Silence` for each node that this probe proves to have been silent."""
@@ -333,7 +364,7 @@ class SchedulerHost:
             self._next_probe = now.steady + self.failure_detector.probe_interval
             self.failure_detector.probe_sent(now.steady)
             probe = codec.encode(Probe(run=self._identity.run, sent=now.steady))
-            self._outlet.publish(addresses.PROBE, probe, ttl=self._settings.liveness.lease)
+            self._outlet.publish(addresses.PROBE, probe, ttl=self.system.settings.liveness.lease)
         if now.steady >= self._reads_resume:
             with self._reading(now):
                 self._do_what_is_due(now, is_probing)

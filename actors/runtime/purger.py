@@ -15,15 +15,14 @@ _KEEP_REPLIES = 86_400.0  # for how long a repeated request gets its first reply
 
 
 class Purger:
-    """Purges what ended more than `keep` seconds ago, whatever the wall clock has done since."""
+    """Purges what ended more than `clock.keep` seconds ago, even if the wall clock has leapt."""
 
     def __init__(
-        self, maintenance: Maintenance, clock: ClusterClock, health: JournalHealth, keep: float
+        self, maintenance: Maintenance, clock: ClusterClock, health: JournalHealth
     ) -> None:
         self._maintenance = maintenance
         self._clock = clock
         self._health = health
-        self._keep = keep
         self.next_due = 0.0  # on the steady clock
 
     def check_space(self) -> None:
@@ -36,10 +35,10 @@ class Purger:
             log.info("the journal's disk has room again")
 
     def purge(self, now: Now) -> None:
-        ago = self._clock.surely_ago
+        ago, keep = self._clock.surely_ago, self._clock.keep
         try:
-            has_more = self._maintenance.purge(ago(self._keep, now), ago(_KEEP_REPLIES, now))
+            has_more = self._maintenance.purge(ago(keep, now), ago(_KEEP_REPLIES, now))
         except NotStored:
             has_more = False
-        interval = _INTERVAL_WHILE_BEHIND if has_more else min(_INTERVAL, self._keep)
+        interval = _INTERVAL_WHILE_BEHIND if has_more else min(_INTERVAL, keep)
         self.next_due = now.steady + interval

@@ -95,3 +95,7 @@ class ResidentJobs:
         """Makes the resting jobs unread, because the scheduler actor has lost their demands."""
         if self._resting:
             self.unread = deque(sorted({*self.unread, *self._journal.live_jobs()}))
+
+    def announce_again(self) -> None:
+        """Makes every job unread that may have announced a demand, whether it is awake or rests."""
+        self.unread = deque(sorted({*self.unread, *self.awake, *self._resting - self._unloaded}))

@@ -39,11 +39,12 @@ from actors.model.messages import (
     Place,
     RefreshDemands,
     RollBack,
+    SaveUsage,
     SchedulerMessage,
     WithdrawJob,
 )
 from actors.model.parked import Parked
-from actors.model.records import JobRecord, Verdict
+from actors.model.records import JobRecord, UsageRecord, Verdict
 from actors.model.settings import RebootPlan, SchedulerSettings
 from actors.node.actor import NodeActor
 from actors.node.node import Node
@@ -69,11 +70,12 @@ class ActorCrashed(Exception):
 
 @dataclass(slots=True)
 class _Rebuild:
-    """The actors that a rollback has dropped, and has yet to read again."""
+    """The actors that a rollback or a reload has dropped, and has yet to read again."""
 
     jobs: dict[JobId, None] = field(default_factory=dict)
     nodes: dict[str, None] = field(default_factory=dict)
     scheduler: bool = False
+    in_slices: bool = False  # with `scheduler`: even the awake jobs announce later, as if unread
 
 
 class ActorSystem:
@@ -260,9 +262,12 @@ class ActorSystem:
         jobs, nodes = list(rebuild.jobs), list(rebuild.nodes)
         if rebuild.scheduler:
             self.scheduler = self._load_scheduler()
-            jobs += self.jobs.awake
             nodes += self._nodes
-            self.jobs.read_again()
+            if rebuild.in_slices:
+                self.jobs.announce_again()
+            else:
+                jobs += self.jobs.awake
+                self.jobs.read_again()
         else:
             journal = self._journal
             spending = journal.spending(self.settings.projects)
@@ -274,10 +279,30 @@ class ActorSystem:
         self._announce(jobs, nodes, now)
         self._rebuild = None
 
+    # A reload, between batches: commit `unsaved_usage`, and then `apply_settings`.
+
+    def unsaved_usage(self, now: Now) -> list[UsageRecord]:
+        """Returns the only records that a new scheduler actor could not read from the journal."""
+        effects = self.deliver(TellScheduler(SaveUsage()), now)
+        return [each for each in effects if isinstance(each, UsageRecord)]
+
+    def apply_settings(self, settings: SchedulerSettings, reboot: RebootPlan, now: Now) -> None:
+        """Puts settings in force. Job and node actors see them with their next message.
+
+        The scheduler actor builds indexes from its settings, so it is replaced if those differ.
+        Nothing is then placed until every job has announced its demands again, as after a start.
+        If this raises NotRead, the settings are in force, and `finish_rollback` does the rest.
+        """
+        old, self.settings, self._reboot = self.settings, settings, reboot
+        if _read_by_scheduler(old) != _read_by_scheduler(settings):
+            self._rebuild = self._rebuild or _Rebuild()
+            self._rebuild.scheduler = self._rebuild.in_slices = True
+            self.finish_rollback(now)
+
     # Work that is done a slice at a time, between batches.
 
     def read_more_jobs(self, now: Now) -> list[Job]:
-        """Announces the next few of the live jobs after a start, and returns them."""
+        """Announces the next few of the live jobs after a start or a reload, and returns them."""
         jobs: list[Job] = []
         self.budget.refill()
         while self.jobs.unread and self.budget:
@@ -380,6 +405,12 @@ class ActorSystem:
         ):
             self.turns.add(RequestNumber(opened.number), opened.caller.user)
 
+    def _current_settings(self) -> SchedulerSettings:
+        return self.settings
+
+    def _current_reboot(self) -> RebootPlan:
+        return self._reboot
+
     def _load_scheduler(self) -> SchedulerActor:
         journal = self._journal
         return SchedulerActor(
@@ -399,10 +430,11 @@ class ActorSystem:
             raise
         except Exception as error:
             return self._node_stand_in(name, error)
-        return NodeActor(name, self.scheduler.record, self.settings, self._reboot, node)
+        cluster = self.scheduler.record
+        return NodeActor(name, cluster, self._current_settings, self._current_reboot, node)
 
     def _node_stand_in(self, name: str, error: BaseException) -> NodeActor:
-        usual = self.scheduler.record, self.settings, self._reboot
+        usual = self.scheduler.record, self._current_settings, self._current_reboot
         return self.stand_ins.for_node(name, error, *usual)
 
     def _load_job(self, job_id: JobId) -> JobActor:
@@ -416,13 +448,21 @@ class ActorSystem:
                 raise
             except Exception as error:
                 self.stand_ins.set_job_aside(job_id, error)
-        usual = self.scheduler.record.id, self.settings, None, dict[str, Demand](), self.budget
+        cluster = self.scheduler.record.id
+        usual = cluster, self._current_settings, None, dict[str, Demand](), self.budget
         return self.stand_ins.for_job(job_id, *usual)
 
     def _job_actor(self, job_id: JobId, job: Job | None, parked: Sequence[Parked] = ()) -> JobActor:
         announced = self.scheduler.placer.queue.demands(job_id)
-        usual = job_id, self.scheduler.record.id, self.settings, job, announced, self.budget
+        cluster = self.scheduler.record.id
+        usual = job_id, cluster, self._current_settings, job, announced, self.budget
         return RecoveredJob(parked, *usual) if parked else JobActor(*usual)
+
+
+def _read_by_scheduler(settings: SchedulerSettings) -> tuple[object, ...]:
+    """Returns all that the scheduler actor reads. The order of partitions and projects counts."""
+    tables = list(settings.partitions.items()), list(settings.projects.items())
+    return settings.scheduling, tables, settings.notify.command is None
 
 
 def _describe(tell: Tell) -> str:

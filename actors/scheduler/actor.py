@@ -19,6 +19,7 @@ from actors.model.messages import (
     Place,
     ReservationRequest,
     RollBack,
+    SaveUsage,
     SchedulerMessage,
     TimerFired,
     WithdrawJob,
@@ -90,6 +91,8 @@ class SchedulerActor:
                 return self.placer.place(now)
             case TimerFired():
                 return self.placer.upkeep(now)
+            case SaveUsage():
+                return self.placer.save_usage(now)
             case Blame():
                 return [TellNode(message.node, replace(message, shared=self._record.shared))]
             case EndPlacementPause():

@@ -232,6 +232,9 @@ class Placer:
         self._upkeep_at = 0
         return [*self.fair_share.save(now.steady), *self._plan_upkeep(now), *self._timers()]
 
+    def save_usage(self, now: Now) -> list[Effect]:
+        return [*self.fair_share.save(now.steady)]
+
     # Questions.
 
     @property

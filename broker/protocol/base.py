@@ -46,6 +46,14 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
 
+class MistakeAt(ValueError):
+    """A model's own validator raises this to blame one of its fields, or a key within one."""
+
+    def __init__(self, reason: str, *place: str) -> None:
+        super().__init__(reason)
+        self.place = place
+
+
 def build_all(base: type[Model] = Model) -> None:
     """Builds each model that has been imported, without waiting for its first use.
 
@@ -85,7 +93,9 @@ def first_problem(error: ValidationError) -> tuple[tuple[int | str, ...], str]:
     """
     problem = error.errors(include_url=False, include_input=False)[0]
     reason = problem["msg"].removeprefix("Value error, ")
-    return problem["loc"], reason[:1].lower() + reason[1:]
+    cause = problem.get("ctx", {}).get("error")
+    within = cause.place if isinstance(cause, MistakeAt) else ()
+    return problem["loc"] + within, reason[:1].lower() + reason[1:]
 
 
 def explain(error: ValidationError) -> str:

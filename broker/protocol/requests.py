@@ -19,6 +19,7 @@ from broker.protocol.ids import JobId, JobIdField, NodeName, Selector, SelectorF
 from broker.protocol.overview import Overview
 from broker.protocol.policy import Overlap, PartitionInfo, ProjectInfo, ReservationInfo
 from broker.protocol.problems import Problem
+from broker.protocol.reloads import ReloadReport
 from broker.protocol.specs import (
     Annotations,
     Command,
@@ -265,6 +266,13 @@ class RemoveReservation(Request):
 
     type: Literal["remove_reservation"] = "remove_reservation"
     name: PolicyName
+
+
+class Reload(Request):
+    """Applies the scheduler's settings file. The reply is `Reloaded`, perhaps after `Working`."""
+
+    type: Literal["reload"] = "reload"
+    check: bool = False  # only say what would change
 
 
 class Ping(Request):
@@ -527,6 +535,11 @@ class Working(Reply):
     type: Literal["working"] = "working"
 
 
+class Reloaded(Reply):
+    type: Literal["reloaded"] = "reloaded"
+    report: ReloadReport
+
+
 class Pong(Reply):
     type: Literal["pong"] = "pong"
     cluster: str
@@ -694,13 +707,13 @@ Query = (
     | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec | GetEvents | ListAttempts
     | GetOverview | ListPartitions | ListProjects | ListReservations | GetUsage | GetEfficiency
 )  # fmt: skip
-AnyRequest = Submit | SubmitMany | JobAction | NodeAction | ReservationAction | Query
+AnyRequest = Submit | SubmitMany | JobAction | NodeAction | ReservationAction | Reload | Query
 AnyReply = (
     Refused | Submitted | Done | Pong | JobPage | JobReply | TaskPage | ProgressReply | NodeList
     | EventPage | OutputPlace | Output | Checked | RangePage | Timeline | Shares | ExecReply
     | AttemptPage
     | EventBatch | OverviewPage | Working | PartitionPage | ProjectPage | ReservationPage
-    | Reserved | UsagePage | EfficiencyReply
+    | Reserved | UsagePage | EfficiencyReply | Reloaded
 )  # fmt: skip
 
 

@@ -21,9 +21,9 @@ from hopq.accounts.backends import (
     backend_for,
     choose_login,
 )
-from hopq.config import credentials, settings
+from hopq.config import credentials, settings, settings_copy
 from hopq.config.cluster_file import read_cluster_spec
-from hopq.config.home import Home, Role, write_private
+from hopq.config.home import Home, Role
 from hopq.config.locks import owner
 from hopq.errors import Forbidden, InvalidInput, Refused, Unreachable
 from hopq.private_rabbit import tls_listener
@@ -76,7 +76,7 @@ def init(
 
     It can be run again: the accounts and their passwords are kept, and the rest is written anew.
     """
-    new_settings = settings.read_checked(config) if config else None
+    new_settings = settings.read(config).data if config else None
     public = replace(broker, user="", password="")
     stored = AccountsFile(
         kind="definitions" if definitions else "managed",
@@ -102,7 +102,8 @@ def init(
         for role, endpoint in own.items():
             credentials.write(home.credentials(role), endpoint)
         if config or not home.settings.exists():
-            write_private(home.settings, new_settings or _FIRST_SETTINGS)
+            data = _FIRST_SETTINGS if new_settings is None else new_settings
+            settings_copy.store(home, data, config)
         note = backend.load(stored)
     if not definitions:
         check_reachable(own["client"], "\nThe accounts are made; run `hopq init` again to mend it.")

@@ -8,6 +8,7 @@ import click
 # In the order of --help.
 _BY_MODULE = {
     "cluster": "up down status broker scheduler worker completion embedded-broker janitor",
+    "reload": "reload",
     "submit": "submit run",
     "watch": "wait logs",
     "queries": "jobs tasks show why history shares",

@@ -12,6 +12,7 @@ from broker.protocol.attempts import STREAMS, StreamName
 from broker.protocol.events import Announcement
 from broker.protocol.overview import Overview
 from broker.protocol.policy import PartitionInfo, ProjectInfo, ReservationInfo
+from broker.protocol.reloads import ReloadReport
 from broker.protocol.usage import Efficiency, Grouping, Usage
 from broker.protocol.views import (
     Event,
@@ -111,6 +112,18 @@ class Client:
         from hopq.client.status import find_status
 
         return find_status(self._connection, self._local_home)
+
+    def reload(self, *, check: bool = False) -> ReloadReport:
+        """Applies the scheduler's settings file to it and to the workers in its HOPQ_HOME.
+
+        With `check` it only says what would change. A mistake in the file, such as a misspelt
+        user, raises InvalidInput and changes nothing. Only an administrator may call this.
+        """
+        targets.require_upgrade(self._connection, "reload its settings")
+        if check:
+            return self._connection.ask(rq.Reload, rq.Reloaded, check=True).report
+        in_doubt = "`hopq reload --check` will show which."
+        return self._connection.change(rq.Reload, rq.Reloaded, in_doubt).report
 
     def shares(self) -> Shares:
         """Returns what each user has used and is using, and the cluster's counted resources."""

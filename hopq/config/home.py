@@ -39,6 +39,11 @@ class Home:
         return self.path / "settings.toml"
 
     @property
+    def settings_origin(self) -> Path:
+        """The record of the file that `settings` was copied from, if it is a copy."""
+        return self.path / "settings-origin.json"
+
+    @property
     def journal(self) -> Path:
         return self.path / "journal"
 

@@ -1,9 +1,11 @@
 """The settings file, which holds the sections of the scheduler, the worker and monitoring."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from actors.model.settings import RebootPlan, SchedulerSettings
-from hopq.config import toml_file
+from hopq.config import text_file, toml_file
 from hopq.config.home import Home
 from monitoring.settings import MonitoringSettings
 from node_worker.settings import WorkerSettings
@@ -22,16 +24,50 @@ class Settings(SchedulerSettings, WorkerSettings, MonitoringSettings):
         )
 
 
-def read_checked(path: Path) -> bytes:
-    """Returns the bytes of a settings file that is to be copied, if the file is valid."""
+@dataclass(frozen=True)
+class SettingsFile:
+    """A valid file as it was read. `data` is None if there is no file, so the defaults apply."""
+
+    path: Path
+    data: bytes | None
+    settings: Settings
+
+    def where(self, keys: Sequence[str]) -> str:
+        """Returns words such as "settings.toml, line 7: access.admins"."""
+        text = text_file.decode(self.data or b"", str(self.path))
+        return toml_file.where(self.path, text, keys)
+
+
+@dataclass(frozen=True)
+class LocalTrust:
+    """What a worker of a local cluster allows beyond its file, so that `hopq up` needs no file."""
+
+    user: str | None = None  # who started the cluster; their tasks run as the worker's own account
+    anyone: bool = False  # `run_as_self` and `allow_root` are true unless the file sets them
+
+    def added_to(self, chosen: Settings) -> Settings:
+        if self.user is None:
+            return chosen
+        node = chosen.node
+        changes: dict[str, object] = {"own_users": (*node.own_users, self.user)}
+        if self.anyone:
+            changes |= dict.fromkeys({"run_as_self", "allow_root"} - node.model_fields_set, True)
+        return chosen.model_copy(update={"node": node.model_copy(update=changes)})
+
+
+def read(path: Path) -> SettingsFile:
+    """Raises InvalidInput unless the file can be read and is valid."""
     data = toml_file.read_bytes(path)
-    toml_file.parse(data, path, Settings)
-    return data
+    return SettingsFile(path, data, toml_file.parse(data, path, Settings))
+
+
+def find(home: Home, path: Path | None = None) -> SettingsFile:
+    """Reads `path`, else the home's file, else gives the defaults."""
+    if path is None and not home.settings.exists():
+        return SettingsFile(home.settings, None, Settings())
+    return read(path or home.settings)
 
 
 def load(home: Home, path: Path | None = None) -> Settings:
-    """Reads the settings from `path`, else from the home's file, else returns the defaults."""
-    if path is None and not home.settings.exists():
-        return Settings()
-    path = path or home.settings
-    return toml_file.parse(toml_file.read_bytes(path), path, Settings)
+    """Returns the settings of the file that `find` reads."""
+    return find(home, path).settings

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -75,15 +75,24 @@ def parse(data: bytes, path: Path, kind: type[M]) -> M:
     except ValidationError as error:
         place, reason = first_problem(error)
         keys = [str(key) for key in place]
-        if error.errors()[0]["type"] == "model_type":
-            reason = f"it must be a table, under the line [{'.'.join(keys)}]"
-        elif error.errors()[0]["type"] == "int_type":
-            reason = "it must be a whole number, without quotes"
-        elif error.errors()[0]["type"] == "extra_forbidden":
-            reason = f"there is no such setting{_suggestion(kind, keys)}"
-        name = ".".join(keys)
-        name = name if name.isprintable() else quote(name)
-        raise InvalidInput(f"{path}{line_of(text, place)}: {name}: {reason}") from None
+        match error.errors()[0]["type"]:
+            case "model_type":
+                reason = f"it must be a table, under the line [{'.'.join(keys)}]"
+            case "dict_type":
+                reason = "it must be a table, in { braces } or under a line in single [brackets]"
+            case "tuple_type":
+                reason = 'it must be a list, as in ["one", "another"]'
+            case "int_type":
+                reason = "it must be a whole number, without quotes"
+            case "extra_forbidden":
+                reason = f"there is no such setting{_suggestion(kind, keys)}"
+        raise InvalidInput(f"{where(path, text, place)}: {reason}") from None
+
+
+def where(path: Path, text: str, keys: Sequence[str | int]) -> str:
+    """Returns words like "settings.toml, line 7: stop.grace" for a key of the file `path`."""
+    name = ".".join(str(key) for key in keys if key != "[key]")  # pydantic's mark for a bad name
+    return f"{path}{line_of(text, keys)}: {name if name.isprintable() else quote(name)}"
 
 
 def line_of(text: str, keys: Sequence[str | int]) -> str:
@@ -133,12 +142,29 @@ def _suggestion(kind: type[BaseModel], keys: list[str]) -> str:
     """Suggests the same key in another table, or else a similar key in the same table."""
     import difflib
 
-    known = list(kind.model_fields)
-    for table, field in kind.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            known += [f"{table}.{name}" for name in field.annotation.model_fields]
-    elsewhere = [name for name in known if name.endswith(f".{keys[-1]}")]
     table = "".join(f"{key}." for key in keys[:-1])
-    beside = [name.removeprefix(table) for name in known if name.startswith(table)]
-    close = [table + name for name in difflib.get_close_matches(keys[-1].lower(), beside, 1)]
-    return next((f"; did you mean {name}?" for name in elsewhere + close), "")
+    own: Any = kind
+    for key in keys[:-1]:  # a key names a field of a model, or an entry of a dict or a tuple
+        own = (
+            own.model_fields[key].annotation
+            if _is_model(own)
+            else next(filter(_is_model, get_args(own)), None)
+        )
+    beside = [table + name for name in _keys_of(own)]
+    # The key of another section is no help within a table that has a name, such as a partition's.
+    known = beside if keys[2:] else _keys_of(kind)
+    elsewhere = [name for name in known if name.endswith(f".{keys[-1]}")]
+    close = difflib.get_close_matches(keys[-1].lower(), _keys_of(own), 1)
+    found = elsewhere + [table + name for name in close]
+    return next((f"; did you mean {name}?" for name in found), "")
+
+
+def _keys_of(kind: Any) -> list[str]:
+    """Returns the keys of a table, and those of the tables that lie directly within it."""
+    fields = kind.model_fields if _is_model(kind) else {}
+    tables = {name: each.annotation for name, each in fields.items() if _is_model(each.annotation)}
+    return [*fields, *(f"{name}.{key}" for name in tables for key in tables[name].model_fields)]
+
+
+def _is_model(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)

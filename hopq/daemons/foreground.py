@@ -18,14 +18,19 @@ from pydantic import ValidationError
 from broker.endpoint import Endpoint
 from broker.protocol.ids import check_node_name
 from broker.protocol.node_messages import Offer
+from broker.protocol.text import printable
 from broker.transport import DEAD_CONNECTION_PATIENCE, AccessDenied, MailboxTaken
 from hopq.config import credentials, settings
 from hopq.config.cluster_file import read_cluster_spec
 from hopq.config.home import Home, make_private
+from hopq.config.in_force import Source
 from hopq.config.locks import claim
 from hopq.config.network_fs import journal_warning
+from hopq.config.settings import LocalTrust
 from hopq.config.system import OS_NAME, system_user
 from hopq.daemons import logs, metrics_endpoint
+from hopq.daemons.hangups import Hangups
+from hopq.daemons.reloading import Reloader, SchedulerReloader, WorkerReloader
 from hopq.errors import Forbidden, InvalidInput, Refused
 from hopq.specs.options import as_invalid_input
 from hopq.startup import freeze_startup_objects, users_variables
@@ -45,8 +50,10 @@ def run_scheduler(
     from actors.journal.interface import JournalUnusable
     from hopq.accounts.registry import AccountRegistry
     from hopq.daemons import head_files
+    from hopq.daemons.user_checks import default_admins
 
-    chosen = settings.load(home, config)
+    file = settings.find(home, config)
+    chosen = file.settings
     path = credentials.locate(home, "scheduler", credentials_file)
     endpoint = credentials.read(path)
     if endpoint.scheduler not in ("", endpoint.user):
@@ -55,16 +62,16 @@ def run_scheduler(
             f"use {home.credentials('scheduler').name}"
         )
     book = AccountRegistry(home) if endpoint.scheduler else None
-    admins = chosen.access.admins
-    if admins is None:
-        admins = tuple(filter(None, [system_user(), endpoint.user]))
+    reloader = SchedulerReloader(home, Source.of(home, config), chosen, endpoint, book)
 
     async def reboot(node: str) -> str | None:
-        assert chosen.node.reboot is not None
-        return await site_commands.run(chosen.node.reboot, chosen.node.reboot_timeout, node)
+        how = reloader.current().node
+        if how.reboot is None:
+            return "the settings no longer have a `reboot` command"
+        return await site_commands.run(how.reboot, how.reboot_timeout, node)
 
     async def notify(variables: Mapping[str, str], text: bytes) -> str | None:
-        how = chosen.notify
+        how = reloader.current().notify
         if how.command is None:
             return None
         return await site_commands.run(
@@ -72,10 +79,22 @@ def run_scheduler(
         )
 
     async def serve(is_retry: bool) -> None:
-        if not is_retry and (warning := journal_warning(home.journal)):
-            logging.getLogger("hopq").warning("%s", warning)
-        daemon = SchedulerDaemon(
-            endpoint, home.journal, chosen, admins, chosen.reboot_plan, reboot, book, notify
+        if not is_retry:
+            for warning in filter(
+                None, [journal_warning(home.journal), *reloader.users().doubts(file)]
+            ):
+                logging.getLogger("hopq").warning("%s", printable(warning))
+        latest, admins = reloader.current(), default_admins(endpoint)
+        daemon = reloader.daemon = SchedulerDaemon(
+            endpoint,
+            home.journal,
+            latest,
+            admins,
+            latest.reboot_plan,
+            reboot,
+            book,
+            notify,
+            reloader.answer,
         )
         await metrics_endpoint.run_scheduler(daemon, home, chosen.monitoring)
 
@@ -86,7 +105,7 @@ def run_scheduler(
         try:
             has_run = storage.exists(home.journal)
             scheduler = _outwait_last_run(serve, "scheduler", endpoint, has_run)
-            _run(scheduler, log_file, log_format or chosen.monitoring.log_format)
+            _run(scheduler, log_file, log_format or chosen.monitoring.log_format, reloader)
         except JournalUnusable as error:
             raise Refused(str(error)) from None
         except MailboxTaken:
@@ -123,7 +142,7 @@ def run_worker(
     path = credentials.locate(home, "node", credentials_file)
     endpoint = credentials.read(path)
     name = _node_name(name, endpoint, path)
-    chosen = _trusting_local_user(chosen, home, endpoint)
+    source = Source.of(home, config, _local_trust(home, endpoint))
     if memory is None:
         memory = detected.memory_for_tasks(chosen.node.reserved_memory)
     try:
@@ -143,16 +162,17 @@ def run_worker(
     if spool is None:
         home.create()
         spool = home.spool(name)
+    reloader = WorkerReloader(name, spool, source, chosen)
     make_private(spool, {"keepers", "output", "results"})
     with claim(spool, f"a worker named {name} is already running on the spool {spool}"):
         try:
             # A machine without a disk has a new spool after each boot.
             may_have_run = Spool(spool).is_used() or system.clock() < DEAD_CONNECTION_PATIENCE
             serve = partial(
-                metrics_endpoint.run_worker, endpoint, name, spool, offer, chosen, devices
+                metrics_endpoint.run_worker, endpoint, name, spool, offer, reloader.current, devices
             )
             worker = _outwait_last_run(serve, f"worker named {name}", endpoint, may_have_run)
-            _run(worker, log_file, log_format or chosen.monitoring.log_format)
+            _run(worker, log_file, log_format or chosen.monitoring.log_format, reloader)
         except (SpoolUnusable, daemon.Dismissed) as error:
             raise Refused(f"the worker {name} cannot run: {error}") from None
         except MailboxTaken:
@@ -208,29 +228,20 @@ def _node_name(asked: str | None, endpoint: Endpoint, path: Path) -> str:
         raise InvalidInput(f"{path}: node: {error}") from None
 
 
-def _trusting_local_user(
-    chosen: settings.Settings, home: Home, endpoint: Endpoint
-) -> settings.Settings:
-    """Returns the settings, with the user who started this local cluster added to `own_users`.
-
-    The worker then runs that user's tasks under its own system account. The settings of a worker
-    that is not part of the home's local cluster are returned unchanged.
-    """
+def _local_trust(home: Home, endpoint: Endpoint) -> LocalTrust:
+    """Returns whom a worker trusts as part of the home's local cluster: nobody, if it is not."""
     spec, own = read_cluster_spec(home), home.credentials("client")
     if spec is None or not own.exists():
-        return chosen
+        return LocalTrust()
     starter = credentials.read(own)
     same_broker = (starter.host, starter.port) == (endpoint.host, endpoint.port)
     same_account = (starter.user, starter.password) == (endpoint.user, endpoint.password)
     if starter.path != endpoint.path or not (same_broker or same_account):
-        return chosen
-    user = starter.name or starter.user or system_user()
-    changes: dict[str, object] = {"own_users": (*chosen.node.own_users, user)}
-    if spec.broker == "external" and not starter.scheduler:
-        # On such a broker every account has full permissions, and could send a worker anything.
-        # Refusing to run a user's tasks would protect nothing.
-        changes |= dict.fromkeys({"run_as_self", "allow_root"} - chosen.node.model_fields_set, True)
-    return chosen.model_copy(update={"node": chosen.node.model_copy(update=changes)})
+        return LocalTrust()
+    # On such a broker every account has full permissions, and could send a worker anything.
+    # Refusing to run a user's tasks would protect nothing.
+    is_shared = spec.broker == "external" and not starter.scheduler
+    return LocalTrust(starter.name or starter.user or system_user(), anyone=is_shared)
 
 
 def _host_name() -> str:
@@ -240,9 +251,15 @@ def _host_name() -> str:
 
 
 def _run(
-    daemon: Coroutine[Any, Any, None], log_file: Path | None, log_format: str = "text"
+    daemon: Coroutine[Any, Any, None],
+    log_file: Path | None,
+    log_format: str = "text",
+    reloader: Reloader | None = None,
 ) -> None:
-    """Sets up logging, and runs a daemon until it returns or gets SIGTERM or Ctrl-C."""
+    """Sets up logging, and runs a daemon until it returns or gets SIGTERM or Ctrl-C.
+
+    With a `reloader`, SIGHUP reloads the daemon, or stops it if its terminal has closed.
+    """
     logs.configure(log_file, log_format)
     os.environ.update(users_variables())  # the site's scripts get what the launcher set aside
     freeze_startup_objects()
@@ -251,6 +268,10 @@ def _run(
         task, loop = asyncio.ensure_future(daemon), asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        if reloader:
+            hangups = asyncio.ensure_future(Hangups().serve(reloader.on_hangup))
+            hangups.add_done_callback(lambda _: task.cancel())
+            reloader.write_note()
         with contextlib.suppress(asyncio.CancelledError):
             await task
         logging.getLogger("hopq").info("stopped")

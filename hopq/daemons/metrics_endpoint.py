@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -41,14 +41,14 @@ async def run_worker(
     name: str,
     spool: Path,
     offer: Offer,
-    settings: Settings,
+    settings: Callable[[], Settings],
     gpus: Sequence["Gpu"],
     is_retry: bool,
 ) -> None:
     from node_worker import daemon
     from node_worker.host.metrics import WorkerMetrics
 
-    metrics, chosen = WorkerMetrics(offer), settings.monitoring
+    metrics, chosen = WorkerMetrics(offer), settings().monitoring
     with ExitStack() as stack:
         if chosen.metrics:
             listener = _listen(chosen, "worker_port", chosen.worker_port, spool)

@@ -46,11 +46,16 @@ def examine(
     local = partial(_check_machine, found_home, logins, chosen, spool, seconds)
     stuck = FindingFactory("spool", found_home.path).problem("it does not answer", _CHECK_MOUNT)
     machine = BackgroundCheck(local, seconds + 2 * _MARGIN)
+    in_force = BackgroundCheck(
+        partial(files.check_in_force, found_home, config, spool), seconds + _MARGIN
+    )
     own_head = [] if named else _start_head_checks(found_home, logins, seconds)
     found += _check_cluster(logins, seconds)
     for running, silent in own_head:
         found += running.result([silent])
     found += machine.result([stuck])
+    unread = FindingFactory("settings", found_home.path)
+    found += in_force.result([unread.warning("a file in use cannot be read in time", _CHECK_MOUNT)])
     findings = sorted(dict.fromkeys(found), key=lambda each: _ORDER.index(each.check))
     return Report(ok=all(each.level != "problem" for each in findings), findings=tuple(findings))
 

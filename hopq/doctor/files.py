@@ -10,7 +10,9 @@ from typing import Literal
 from broker.endpoint import Endpoint
 from broker.protocol.accounts import DAEMONS_PREFIX
 from hopq.config import credentials, settings
+from hopq.config.credentials import FileName
 from hopq.config.home import Home
+from hopq.daemons.settings_review import review
 from hopq.doctor.findings import Finding, FindingFactory
 from hopq.errors import HopqError
 
@@ -44,6 +46,16 @@ def check_settings(home: Home, path: Path | None) -> tuple[Finding, settings.Set
         detail = "anyone can change it, and it names commands that the daemons run"
         return report.problem(detail, f"chmod o-w {shlex.quote(str(path))}"), chosen
     return report.ok("it is valid"), chosen
+
+
+def check_in_force(home: Home, config: FileName | None, spool: FileName | None) -> list[Finding]:
+    """Warns of files that differ from what this host's daemons run with, and of unknown users."""
+    remarks = review(
+        home, Path(config) if config else None, Path(spool).absolute() if spool else None
+    )
+    return [
+        FindingFactory("settings", each.file).warning(each.detail, each.fix) for each in remarks
+    ]
 
 
 def check_credentials(path: Path) -> tuple[Finding, Login | None]:

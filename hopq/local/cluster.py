@@ -19,12 +19,13 @@ from hopq.accounts import accounts_file
 from hopq.accounts.accounts_file import AccountsFile
 from hopq.client.client import Client
 from hopq.client.status import Status
-from hopq.config import credentials, settings
+from hopq.config import credentials, in_force, settings, settings_copy
 from hopq.config.cluster_file import ClusterSpec, local_pids, own_spools, read_cluster_spec
 from hopq.config.credentials import FileName
 from hopq.config.home import Home, write_private
 from hopq.config.locks import check_no_other_host, note_stopped, owner
 from hopq.config.network_fs import journal_warning
+from hopq.daemons.settings_review import review
 from hopq.errors import InvalidInput, Refused, Unreachable
 from hopq.local import parts
 from hopq.private_rabbit import tls_listener
@@ -77,14 +78,14 @@ class LocalCluster:
 
         `broker` is "embedded", "rabbitmq" or a URL. An argument that is not given keeps its value
         from the previous `up`. With `listen`, the private RabbitMQ also serves other hosts, until
-        a later `up` passes "none".
+        a later `up` passes "none". Daemons that are running take `config` only at a reload.
         """
         if sys.platform != "linux":
             raise Refused("a local cluster needs Linux; here, join one with `hopq worker`")
         home, external = self._home, _external_broker(broker, credentials.read_tls(ca, cert, key))
         if listen not in (None, "none"):
             tls_listener.parse(listen or "")
-        new_settings = settings.read_checked(Path(config)) if config else None
+        new_settings = settings.read(Path(config)).data if config else None
         if new_settings is None:
             settings.load(home)  # reports a mistake in the file before anything starts
         home.create()
@@ -103,18 +104,20 @@ class LocalCluster:
             spec = self._next_spec(asked, external, new_settings)
             check_no_other_host(home.journal, home.broker, *map(home.spool, spec.node_names))
             self.warnings = _warnings(home, spec)
-            if new_settings is not None:
-                write_private(home.settings, new_settings)
+            if config and new_settings is not None:
+                settings_copy.store(home, new_settings, Path(config))
             was_down, self.started = not parts.any_is_running(self._home), []
             try:
                 self._start_broker(spec, external)
                 write_private(home.cluster_file, spec.model_dump_json().encode())
-                return self._start_daemons(spec)
+                status = self._start_daemons(spec)
             except BaseException:
                 if was_down:
                     processes.stop(parts.daemons(self._home), grace=10)
                     self._stop_broker()
                 raise
+        self.warnings += map(str, review(home))
+        return status
 
     def down(self) -> bool:
         """Stops every process of the cluster, and returns whether any was running.
@@ -174,9 +177,9 @@ class LocalCluster:
                 changed.append("nodes")
             if external and external != credentials.read(home.credentials("client")):
                 changed.append("broker")
-            if config is not None and config != (
-                home.settings.read_bytes() if home.settings.exists() else b""
-            ):
+            # A scheduler that can be reloaded is left to `hopq reload`, and `up` says so.
+            stored_config = home.settings.read_bytes() if home.settings.exists() else b""
+            if config not in (None, stored_config) and not in_force.find(home.journal):
                 changed.append("config")
             if changed:
                 raise Refused(

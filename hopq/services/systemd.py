@@ -32,6 +32,11 @@ RestartSec=5
 # Status 2 means wrong flags or settings, which a restart would not fix.
 RestartPreventExitStatus=2"""
 
+_RELOAD = """\
+ExecReload=kill -HUP $MAINPID
+# A reload ends a daemon that is still starting, and systemd takes that signal for a clean exit.
+RestartForceExitStatus=SIGHUP"""
+
 _BROKER = """\
 [Unit]
 Description=hopq private broker
@@ -63,6 +68,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=exec
 {daemon}
+{reload}
 
 [Install]
 WantedBy=multi-user.target
@@ -80,6 +86,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=exec
 {daemon}
+{reload}
 # Keepers stay in this unit if they cannot move to hopq-keepers, as with cgroups of version 1. So
 # only the worker is stopped, and a task that runs out of memory does not stop the unit.
 KillMode=process
@@ -158,7 +165,9 @@ def _head_units(plan: ServicePlan, user: str) -> dict[str, str]:
     daemon = _DAEMON.format(common=common, start=_command(["scheduler", *plan.flags]))
     # The scheduler only wants the broker, so that it runs on while the broker restarts.
     broker = " hopq-broker.service" if found else ""
-    found["hopq-scheduler.service"] = _SCHEDULER.format(daemon=daemon, home=home, broker=broker)
+    found["hopq-scheduler.service"] = _SCHEDULER.format(
+        daemon=daemon, reload=_RELOAD, home=home, broker=broker
+    )
     return found
 
 
@@ -173,7 +182,7 @@ def _node_units(plan: ServicePlan, user: str) -> dict[str, str]:
     if not is_root:
         account += f"\n{_OPEN_SLICE.format(user=user)}"
     return {
-        "hopq-worker.service": _WORKER.format(daemon=daemon),
+        "hopq-worker.service": _WORKER.format(daemon=daemon, reload=_RELOAD),
         "hopq-tasks.service": _TASKS.format(common=common, stop=stop, home=folders),
         "hopq-keepers.service": _KEEPERS.format(account=account),
     }

@@ -19,7 +19,7 @@ from node_worker.host import threads
 from node_worker.keeper import layout, output, system
 from node_worker.keeper.protocol import ReadRequest, WantedAccount
 from node_worker.machine import accounts
-from node_worker.settings import NodeSettings
+from node_worker.settings import CurrentSettings
 
 if sys.platform != "win32":
     from node_worker.keeper.linux.local_paths import LocalPaths
@@ -39,7 +39,7 @@ class OutputReader:
     often it is asked for, and holds up no other job.
     """
 
-    def __init__(self, outputs: str, settings: NodeSettings) -> None:
+    def __init__(self, outputs: str, settings: CurrentSettings) -> None:
         self._outputs = outputs
         self._settings = settings
         if sys.platform != "win32":
@@ -80,7 +80,7 @@ class OutputReader:
         path, offset = from_wire(stream.path or "") or in_spool, stream.start + part.offset
         try:
             async with asyncio.timeout(_READ_TIMEOUT):
-                account = accounts.to_assume(owner, self._settings)
+                account = accounts.to_assume(owner, self._settings().node)
                 if stream.path and (account or self._may_hang_for_good(path)):
                     read = partial(_read_as, account, path, offset, wanted)
                     await self._reads.wait_for_turn(order.job)

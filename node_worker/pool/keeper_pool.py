@@ -28,7 +28,7 @@ from node_worker.pool import plans, recovery
 from node_worker.pool.keeper_link import KeeperLink
 from node_worker.pool.plan_cache import PlanCache
 from node_worker.pool.record_index import RecordIndex
-from node_worker.settings import WorkerSettings
+from node_worker.settings import CurrentSettings
 from node_worker.spool.results_files import ResultsFiles
 from node_worker.spool.store import Spool
 
@@ -67,7 +67,7 @@ class KeeperPool:
         spool: Spool,
         results: ResultsFiles,
         node: str,
-        settings: WorkerSettings,
+        settings: CurrentSettings,
         tell: Callable[[FromKeeper], object],
         background: Callable[[Coroutine[Any, Any, None]], object],
     ) -> None:
@@ -82,7 +82,7 @@ class KeeperPool:
         # A keeper is in one of these two, unless it has been retired or has gone.
         self._idle: dict[KeeperLink, float] = {}  # since when, longest idle first
         self._busy: dict[int, _BusyKeeper] = {}  # by the `seq` of its attempt
-        # When each attempt was sent to its keeper, until the keeper first mentions it.
+        # When each attempt's launch counts as hung, until its keeper first mentions it.
         self._launching: dict[int, float] = {}
         self._hung: set[int] = set()  # attempts whose keepers are being killed for a hung launch
         self._keeps_a_spare = False
@@ -114,7 +114,9 @@ class KeeperPool:
         # This comes before the send, since `LeftoverFolders` calls `keeper_of` on another thread.
         self._busy[seq] = _BusyKeeper(link, start, plan["stop_within"])
         link.send_run(plan, line)
-        self._launching[seq] = system.clock()
+        # A keeper ends its own launch, unless it hangs itself, as on the look-up of an account.
+        patience = plan["launch_timeout"] + (plan["prolog"]["timeout"] if "prolog" in plan else 0)
+        self._launching[seq] = system.clock() + patience + _STOP_MARGIN
 
     def order(self, order: KeeperOrder) -> None:
         """Passes an order on to the attempt's keeper, unless the attempt has ended."""
@@ -194,11 +196,9 @@ class KeeperPool:
 
     def tidy(self) -> None:
         """Ends hung launches, and retires the keepers that have long been idle, all but one."""
-        node, now = self._settings.node, system.clock()
-        # A keeper ends its own launch, unless it hangs itself, as on the look-up of an account.
-        patience = node.launch_timeout + (node.prolog_timeout if node.prolog else 0) + _STOP_MARGIN
-        for seq, since in self._launching.items():
-            if since < now - patience:
+        now = system.clock()
+        for seq, deadline in self._launching.items():
+            if deadline < now:
                 self._hung.add(seq)
                 self._give_up_on(seq)
         for seq, busy in self._busy.items():
@@ -246,7 +246,7 @@ class KeeperPool:
     # Keepers that start, hang and exit.
 
     def _start_keeper(self) -> KeeperLink:
-        link = KeeperLink.start(self._spool, self._settings.node.cgroups, self._on_reply)
+        link = KeeperLink.start(self._spool, self._settings().node.cgroups, self._on_reply)
         self._records.add_keeper(link.name)
         self._background(self._attach_and_watch(link))
         return link

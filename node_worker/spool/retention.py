@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from node_worker.keeper import layout
@@ -39,7 +39,7 @@ class Retention:
     in a thread while the event loop goes on calling `note_attempt`.
     """
 
-    def __init__(self, outputs: str, settings: SpoolSettings) -> None:
+    def __init__(self, outputs: str, settings: Callable[[], SpoolSettings]) -> None:
         self._outputs = outputs
         self._settings = settings
         self._has_surveyed = False
@@ -62,7 +62,7 @@ class Retention:
     def enforce(self) -> None:
         """Deletes what is over the limits. Raises OSError."""
         self._update()
-        settings, free = self._settings, disk_space.measure_within_quota(self._outputs)
+        settings, free = self._settings(), disk_space.measure_within_quota(self._outputs)
         max_size = min(settings.max_total, _allowance(self._size, free.size, settings.min_free))
         max_inodes = _allowance(self._inodes, free.inodes, layout.MIN_INODES)
         size, inodes, now = self._size, self._inodes, time.time()
@@ -81,7 +81,7 @@ class Retention:
 
     def _expiry(self, now: float) -> float:
         """Returns the date before which output is too old. None is, while the clock is in doubt."""
-        expiry = now - self._settings.keep
+        expiry = now - self._settings().keep
         dates = (each.written for job, each in self._folders.items() if job not in self._active)
         if next(dates, now) > expiry - _SUSPICIOUS:
             self._doubts_since = None

@@ -51,7 +51,7 @@ class Faults:
         if fault in (*_OUTAGES, Faults.scheduler_killed_in_long_work):
             self.outages += 1
             heal = partial(self._end_outage, fault(self))
-        elif fault in _OF_THE_HEAD:
+        elif fault in (*_OF_THE_HEAD, Faults.settings_reloaded):
             heal = fault(self)
         else:
             busy = [each for each in self.machines if each.actor and each.actor.attempts.running]
@@ -158,6 +158,19 @@ class Faults:
         liveness = world.settings.liveness.model_copy(update={"lease": float(lease)})
         world.settings = world.settings.model_copy(update={"liveness": liveness})
         return world.start_scheduler
+
+    def settings_reloaded(self):
+        """The scheduler actor is replaced, and again when the old value is put back."""
+        world = self.world
+
+        def reload(half_life):
+            scheduling = world.settings.scheduling.model_copy(update={"half_life": half_life})
+            if world.reload(world.settings.model_copy(update={"scheduling": scheduling})):
+                world.tally["reload"] += 1
+
+        usual = world.settings.scheduling.half_life
+        reload(self.random.uniform(1, 100))
+        return partial(reload, usual)
 
     def journal_full(self):
         """The scheduler goes on from its reserve. With little of that left, it places nothing."""

@@ -145,6 +145,9 @@ class Storm(Witness):
                 plot.append((max(moment - random.uniform(0, 0.1), 0), users.submit_short_ones))
         if self.seed % 11 == 10:
             plot += [(self._moment(plot), users.revise) for _ in range(random.choice([3, 8]))]
+        for _ in range(3 if self.seed % 7 == 3 else 0):
+            reload = partial(self.faults.strike, Faults.settings_reloaded, random.choice([0.1, 2]))
+            plot.append((self._moment(plot), reload))
         for moment, action in plot:
             world.later(moment, action)
         world.run(_STORM_SECONDS + 1)

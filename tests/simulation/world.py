@@ -201,6 +201,27 @@ class World:
             self.link.open()
             self.rouse()
 
+    def reload(self, settings):
+        """Puts settings in force, as `hopq reload` does. Says whether the scheduler took them."""
+        if self.host is None or self.paused or self._asleep_since is not None:
+            return False
+        before, self.settings = self.settings, settings  # a start would read the same file
+        self.has_committed = False
+        try:
+            self.host.apply_settings(settings, RebootPlan(), USER, "reloaded", self.clock())
+        except (NotRead, NotStored):
+            self.settings = before
+            return False
+        except Killed:
+            self._blow_fuse()
+        self.rouse()
+        return True
+
+    def _blow_fuse(self):
+        fuse, self.fuse = self.fuse, None
+        self.kill_scheduler()
+        fuse.blown()
+
     def kill_scheduler(self):
         self.host = None
         self.link.close()
@@ -277,9 +298,7 @@ class World:
                 self.host.process(batch, now)
             due = self.host.tick(now)
         except Killed:
-            fuse, self.fuse = self.fuse, None
-            self.kill_scheduler()
-            fuse.blown()
+            self._blow_fuse()
         else:
             self.rouse(max((due - now.steady) / self.own_clock.rate + 1e-9, self.turn_takes))
 

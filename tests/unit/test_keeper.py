@@ -31,7 +31,7 @@ class Worker:
         self.spool.begin_session("n1")
         settings = WorkerSettings(node=NodeSettings(own_users=[launch({}, 1).owner], cgroups=False))
         results, tell = ResultsFiles(self.spool), self._heard.put_nowait
-        self.pool = KeeperPool(self.spool, results, "n1", settings, tell, tasks.create_task)
+        self.pool = KeeperPool(self.spool, results, "n1", lambda: settings, tell, tasks.create_task)
 
     def start(self, seq, command, lease=60):
         step = launch({"command": command, "grace": 30}, seq, job=seq)

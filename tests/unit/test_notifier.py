@@ -21,7 +21,7 @@ def test_a_failing_command_is_tried_three_times_and_then_noted_in_the_history(mo
         return "exit code 1" if calls[-1] == (1, "hold") else None
 
     async def serve_until_empty():
-        task = asyncio.create_task(notifier.serve(journal, send, journal.state.commit, 10))
+        task = asyncio.create_task(notifier.serve(journal, send, journal.state.commit, lambda: 10))
         while journal.state.notices(1) and not task.done():
             await asyncio.sleep(0.01)
         task.cancel()

@@ -39,7 +39,7 @@ def mounts():
 
 def test_the_oldest_output_makes_way_on_a_disk_that_is_smaller_than_max_total(mounts, tmp_path):
     outputs = mounts.small_disk(tmp_path, 16 * MIB).reached_at
-    retention = Retention(str(outputs), SpoolSettings(min_free=MIB))
+    retention = Retention(str(outputs), lambda: SpoolSettings(min_free=MIB))
     for job in range(1, 8):
         write(outputs, job, 2 * MIB, age=100 - job)
     assert kept_after_a_round(retention, outputs, in_use=[1]) == [1, 4, 5, 6, 7]
@@ -50,7 +50,7 @@ def test_output_is_kept_if_deleting_it_would_not_bring_the_node_back(mounts, tmp
     disk = mounts.small_disk(tmp_path, 16 * MIB)
     write(disk.reached_at, 1, MIB // 2)
     disk.fill()
-    retention = Retention(str(disk.reached_at), SpoolSettings(min_free=MIB))
+    retention = Retention(str(disk.reached_at), lambda: SpoolSettings(min_free=MIB))
     assert kept_after_a_round(retention, disk.reached_at) == [1]
 
 
@@ -60,7 +60,7 @@ def test_the_oldest_output_makes_way_when_inodes_run_out(mounts, tmp_path):
     for job in range(1, 6):
         write(outputs, job, 0, files=95, age=100 - job)
     assert "inodes" in disk_space.find_problem(str(outputs), MIB)
-    retention = Retention(str(outputs), SpoolSettings(min_free=MIB))
+    retention = Retention(str(outputs), lambda: SpoolSettings(min_free=MIB))
     assert kept_after_a_round(retention, outputs) == [3, 4, 5]
     assert disk_space.find_problem(str(outputs), MIB) is None
 
@@ -73,7 +73,7 @@ def test_a_quota_that_is_used_up_counts_as_a_full_disk(tmp_path, monkeypatch):
         write(tmp_path, job, MIB, age=100 - job)
     monkeypatch.setattr(disk_space.tempfile, "TemporaryFile", refuse)
     assert "quota" in disk_space.find_problem(str(tmp_path), MIB)
-    retention = Retention(str(tmp_path), SpoolSettings(min_free=MIB))
+    retention = Retention(str(tmp_path), lambda: SpoolSettings(min_free=MIB))
     assert kept_after_a_round(retention, tmp_path) == [4, 5]
 
 
@@ -84,13 +84,16 @@ def test_a_file_system_that_does_not_count_free_inodes_never_lacks_them(tmp_path
     for job in range(1, 4):
         write(tmp_path, job, 0, files=50)
     assert disk_space.find_problem(str(tmp_path), 0) is None
-    retention = Retention(str(tmp_path), SpoolSettings(min_free=0))
+    retention = Retention(str(tmp_path), lambda: SpoolSettings(min_free=0))
     assert kept_after_a_round(retention, tmp_path) == [1, 2, 3]
 
 
 def test_a_job_that_is_requeued_while_its_output_is_deleted_keeps_it(tmp_path, monkeypatch):
     write(tmp_path, 1, 0, age=100)
-    retention, rename = Retention(str(tmp_path), SpoolSettings(keep=10, min_free=0)), os.rename
+    retention, rename = (
+        Retention(str(tmp_path), lambda: SpoolSettings(keep=10, min_free=0)),
+        os.rename,
+    )
 
     def rename_slowly(old, new):
         monkeypatch.undo()
@@ -108,7 +111,7 @@ def test_later_rounds_read_few_folders_and_miss_no_short_job(tmp_path, monkeypat
         write(tmp_path, job, layout.BLOCK, age=2_000 - job)
     (tmp_path / "7.123.deleted").mkdir()
     settings = SpoolSettings(max_total=1_000 * layout.BLOCK, min_free=0)
-    retention = Retention(str(tmp_path), settings)
+    retention = Retention(str(tmp_path), lambda: settings)
     assert len(kept_after_a_round(retention, tmp_path)) == 1_000
     retention.note_attempt(1)
     write(tmp_path, 1, 2 * layout.BLOCK)
@@ -124,7 +127,7 @@ def test_a_clock_in_the_wrong_year_gets_a_day_to_be_put_right(tmp_path, monkeypa
     day, wall, steady = 86_400, time.time(), time.monotonic()
     write(tmp_path, 1, 0, age=15 * day)
     write(tmp_path, 2, 0, age=day)
-    retention = Retention(str(tmp_path), SpoolSettings(min_free=0))
+    retention = Retention(str(tmp_path), lambda: SpoolSettings(min_free=0))
 
     def kept_at(days_on_the_wall, days_passed):
         monkeypatch.setattr(time, "time", lambda: wall + days_on_the_wall * day)

@@ -44,7 +44,7 @@ class Walk:
 
     def __init__(self, spec, path):
         self.budget = Budget()
-        self.actor, self.now = JobActor(JOB, "c", SETTINGS, None, {}, self.budget), 1_000.0
+        self.actor, self.now = JobActor(JOB, "c", lambda: SETTINGS, None, {}, self.budget), 1_000.0
         self.unfinished_parents = list(spec.after_each or ())
         self.send(m.Create(admit(spec, OWNER.user, SETTINGS), OWNER, "key"))
         for _ in self.unfinished_parents:

@@ -29,7 +29,7 @@ def test_trying_for_its_name_again_logs_no_start_and_leaks_nothing(tmp_path, mon
         for is_retry in (False, True, True):
             with pytest.raises(MailboxTaken):
                 offer = Offer(cpus=1, memory=2**30)
-                await daemon.serve(None, "n1", tmp_path, offer, WorkerSettings(), is_retry=is_retry)
+                await daemon.serve(None, "n1", tmp_path, offer, WorkerSettings, is_retry=is_retry)
 
     def mount_tables():
         return sum(file.path.endswith("/mountinfo") for file in psutil.Process().open_files())

@@ -1,0 +1,72 @@
+"""The copy of a settings file that `--config` leaves in HOPQ_HOME, and the file that it came from.
+
+Daemons start from the copy, so that they need nothing outside the home. But a person may edit
+either file, so a reload takes whichever has changed since the copy was made.
+"""
+
+import hashlib
+import os
+import shlex
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from broker.protocol.base import Model
+from hopq.config import toml_file
+from hopq.config.home import Home, write_private
+from hopq.errors import InvalidInput
+
+
+class _Origin(Model):
+    path: str  # in hexadecimal, because a path need not be UTF-8
+    digest: str  # of what was copied
+    owners: tuple[int, ...]  # of the file, and of the link if the path is one
+
+
+def store(home: Home, data: bytes, original: Path | None) -> None:
+    """Makes `data` the home's settings, and notes the file that it was read from."""
+    write_private(home.settings, data)
+    path = original and Path(os.path.abspath(original))
+    if path and path != home.settings and path.is_file():
+        origin = _Origin(path=os.fsencode(path).hex(), digest=_digest(data), owners=_owners(path))
+        write_private(home.settings_origin, origin.model_dump_json().encode())
+    else:
+        home.settings_origin.unlink(missing_ok=True)
+
+
+def newest(home: Home) -> Path:
+    """Returns the original if it has changed since it was copied, and else the home's file.
+
+    Raises InvalidInput if the two have changed in different ways.
+    """
+    try:
+        origin = _Origin.model_validate_json(home.settings_origin.read_bytes())
+        original = Path(os.fsdecode(bytes.fromhex(origin.path)))
+    except (FileNotFoundError, ValidationError):
+        return home.settings
+    if not original.is_file() or (latest := _digest_of(original)) == origin.digest:
+        return home.settings
+    take_it = f"`hopq up --config {shlex.quote(str(original))}`"
+    # In a folder such as /tmp, anyone could have put a file in the place of one that was deleted.
+    if set(_owners(original)) - {0, home.path.stat().st_uid, *origin.owners}:
+        raise InvalidInput(
+            f"{original} has another owner than when it was copied; if you trust it, run {take_it}"
+        )
+    if home.settings.exists() and _digest_of(home.settings) not in (origin.digest, latest):
+        raise InvalidInput(
+            f"both {original} and its copy {home.settings} have been edited; "
+            "make them the same, or choose one with `hopq up --config FILE`"
+        )
+    return original
+
+
+def _owners(path: Path) -> tuple[int, ...]:
+    return path.stat().st_uid, path.lstat().st_uid
+
+
+def _digest_of(path: Path) -> str:
+    return _digest(toml_file.read_bytes(path))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
