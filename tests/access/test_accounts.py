@@ -68,6 +68,16 @@ def test_an_administrator_elsewhere_adds_a_user_and_removing_cuts_them_off(site,
     assert "john.doe" not in site.hopq("user", "list").stdout
 
 
+def test_an_administrator_elsewhere_reloads_and_a_misspelt_user_changes_nothing(site):
+    site.write("settings.toml", ANYONE_RUNS + "[scheduling]\nusers.carlo = { weight = 2 }\n")
+    named = "line 5: scheduling.users.carlo: there is no user 'carlo'; did you mean carol?"
+    assert named in site.hopq("reload", env=as_("carol"), status=2).stderr
+    assert (site.home / "settings.toml").read_text() == ANYONE_RUNS
+    assert named in site.hopq("up").stderr
+    site.write("settings.toml", ANYONE_RUNS + "[scheduling]\nusers.carol = { weight = 2 }\n")
+    assert "carol.weight: not set -> 2" in site.hopq("reload", env=as_("carol")).stdout
+
+
 def test_a_worker_joins_with_its_file_alone_and_is_removed_with_its_account(site, tmp_path):
     site.hopq("node", "add", "far", "--out", "far.toml")
     elsewhere = {"HOPQ_HOME": str(tmp_path)}

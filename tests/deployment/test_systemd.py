@@ -99,6 +99,13 @@ def test_a_restart_leaves_tasks_running_and_a_shutdown_has_them_run_again(cluste
     worker = start(unit, "ExecStart")
     job = cluster.submit(f"echo $$ >> pids; {wait_for_file('go')}")
     (task,) = cluster.processes_in("pids")
+    with open(cluster.home / "settings.toml", "a") as settings:
+        settings.write("[spool]\nkeep = 600\n[stop]\ngrace = 1\n")
+    for daemon, of in ((worker, unit), (scheduler, cluster.work / "hopq-scheduler.service")):
+        differing = len(cluster.client.reload(check=True).changed)
+        words = [word.replace("$MAINPID", str(daemon.pid)) for word in setting(of, "ExecReload")]
+        subprocess.run(words, check=True)
+        until(lambda left=differing - 1: len(cluster.client.reload(check=True).changed) == left)
     stop(worker)
     worker = start(unit, "ExecStart")
     until(lambda: "node.restarted" in cluster.kinds("n1"))

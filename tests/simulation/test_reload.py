@@ -1,0 +1,132 @@
+"""New settings bind what comes next, and disturb nothing that has begun."""
+
+import pytest
+
+from actors.model import work
+from actors.model.settings import SchedulerSettings
+from actors.runtime import resident_jobs
+from broker.protocol import addresses, codec
+from broker.protocol import requests as rq
+from broker.transport import Delivery
+from tests.simulation.crowd import Site
+from tests.simulation.stage import Stage
+from tests.simulation.world import SETTINGS, USER
+
+
+def settings(**sections):
+    return SchedulerSettings.model_validate(SETTINGS.model_dump(exclude_unset=True) | sections)
+
+
+def running(stage, job):
+    return stage.job(job).counts["running"]
+
+
+def test_a_lower_limit_stops_nothing_and_binds_the_next_tasks():
+    stage = Stage()
+    job = stage.submit(20, array="1-8")
+    stage.world.run(5)
+    assert stage.world.reload(settings(scheduling={"max_cpus": 1}))
+    stage.world.run(5)
+    assert running(stage, job) == 4
+    stage.world.run(15)
+    assert running(stage, job) == 1
+    assert stage.task(f"{job}_8").reason == "user_limit"
+    assert stage.world.reload(settings())
+    stage.world.run(1)
+    assert running(stage, job) == 4
+    assert stage.until_ended(job).counts["finished"] == 8
+    assert [len(attempts) for attempts in stage.ran.values()] == [1] * 8
+
+
+def test_jobs_and_nodes_that_are_in_memory_use_the_new_settings():
+    stage = Stage(nodes=1)
+    old = stage.submit(100, no_rerun=False)
+    stage.world.run(1)
+    liveness = SETTINGS.liveness.model_dump() | {"max_losses": 0}
+    new = settings(liveness=liveness, stop={"kill_timeout": 7}, defaults={"retries": 3})
+    assert stage.world.reload(new)
+    later = stage.submit(100)
+    stage.world.run(1)
+    launched = [each.keeper.run.launch for (each,) in stage.ran.values()]
+    assert [(each.job, each.kill_timeout, each.step.retries) for each in launched] == [
+        (old, 60, None),
+        (later, 7, 3),
+    ]
+    stage.nodes[0].power_off()
+    stage.world.run(30)
+    assert stage.task(f"{old}_0").state == "held"
+
+
+def test_fair_share_keeps_the_usage_that_had_not_been_stored():
+    site = Site({"cpus": 2})
+    site.until_ended(site.submit_as("alice", 4))
+    (before,) = site.world.ask(rq.GetShares).users
+    assert before.usage > 3 and not site.world.journal.state.usage()
+    assert site.world.reload(settings(scheduling={"users": {"alice": {"weight": 2}}}))
+    (after,) = site.world.ask(rq.GetShares).users
+    assert (after.weight, after.usage) == (2, pytest.approx(before.usage, rel=0.01))
+
+
+@pytest.mark.parametrize("most_awake", [0, 1_000])
+def test_jobs_announce_in_slices_and_an_open_request_goes_on(monkeypatch, most_awake):
+    monkeypatch.setattr(resident_jobs, "_MAX_AWAKE", most_awake)
+    stage = Stage(nodes=1, settings=settings(scheduling={"max_tasks": 0}))
+    world, jobs = stage.world, [stage.submit(1, priority=n) for n in range(20)]
+    monkeypatch.setattr(work, "SLICE", 1)
+    cancel = world.request(rq.Cancel, ids=list(map(str, jobs[:10])))
+    assert world.run(1, until=world.journal.state.open_requests)
+    assert world.reload(settings(scheduling={"max_tasks": 1}))
+    assert (
+        world.host.system.unread >= 19 and not world.host.system.scheduler.shares(world.clock())[0]
+    )
+    world.run(30)
+    assert [each.changed for each in world.replies[cancel].outcomes] == [True] * 10
+    assert list(stage.ran) == [f"{job}_0" for job in reversed(jobs[10:])]
+
+
+def test_the_scheduler_actor_is_rebuilt_only_for_what_it_reads():
+    world = Stage().world
+
+    def is_rebuilt(**sections):
+        before = world.host.system.scheduler
+        assert world.reload(settings(**sections))
+        return world.host.system.scheduler is not before
+
+    assert not is_rebuilt(history={"keep": "1d"}, launch={"auto_release": 1})
+    assert is_rebuilt(projects={"a": {}, "b": {}})
+    assert not is_rebuilt(projects={"a": {}, "b": {}})
+    assert is_rebuilt(projects={"b": {}, "a": {}})  # the order gives a user's default project
+
+
+def test_a_reload_that_cannot_be_recorded_changes_nothing():
+    stage = Stage()
+    stage.world.failing_commits = 1
+    assert not stage.world.reload(settings(scheduling={"max_cpus": 1}))
+    stage.world.failing_commits = 0
+    job = stage.submit(9, array="1-4")
+    stage.world.run(3)
+    assert running(stage, job) == 4
+    assert stage.world.reload(settings())
+    kinds = [each.kind for each in stage.world.ask(rq.GetEvents, after=0).events]
+    assert kinds.count("settings.reloaded") == 1
+
+
+def test_a_shorter_keep_purges_history():
+    stage = Stage()
+    job = stage.submit(1)
+    stage.until_ended(job)
+    stage.world.run(10)
+    assert stage.world.reload(settings(history={"keep": "5s"}))
+    stage.world.run(1)
+    assert stage.world.ask(rq.GetJob, job=job).code == "not_found"
+
+
+def test_a_large_submit_that_was_checked_before_a_reload_is_checked_again():
+    world = Stage(nodes=0).world
+    submit = rq.Submit(id="large", job={"steps": [{"command": ["x" * 2**15]}]})
+    delivery = Delivery(addresses.SCHEDULER, codec.encode(submit), USER)
+    assert world.host.decoder.is_ready(delivery)
+    assert world.reload(settings(defaults={"retries": 3}))
+    assert world.host.decoder.is_ready(delivery)
+    (part,) = world.host.decoder.open(delivery).split()
+    assert part.admission.spec.steps[0].retries == 3
