@@ -204,7 +204,7 @@ def _rows_for(write: Write) -> Iterator[tuple[str, Row]]:
         case AddOffered():
             yield _ADD_OFFERED, astuple(write)
         case UsageRecord(user, usage, at, project):
-            yield "REPLACE INTO usage VALUES (?, ?, ?, ?)", (user, usage, at, project)
+            yield "REPLACE INTO usage VALUES (?, ?, ?, ?)", (user, project, usage, at)
         case SaveReservation(name, None):
             yield "DELETE FROM reservations WHERE name = ?", (name,)
         case SaveReservation(name, reservation):

@@ -179,12 +179,13 @@ MIGRATIONS = [
     CREATE INDEX attempts_by_node ON attempts (node, ended) WHERE ended IS NOT NULL;
     """,
     """
-    -- Fair share keeps a user's usage apart for each project.
+    -- Fair share keeps a user's usage apart for each project. The key's columns come first, or the
+    -- integrity check of SQLite 3.40 reports NULLs that are not there.
     ALTER TABLE usage RENAME TO old_usage;
     CREATE TABLE usage (
-        user TEXT, usage REAL NOT NULL, at REAL NOT NULL, project TEXT, PRIMARY KEY (user, project)
+        user TEXT, project TEXT, usage REAL NOT NULL, at REAL NOT NULL, PRIMARY KEY (user, project)
     ) WITHOUT ROWID;
-    INSERT INTO usage SELECT user, usage, at, '' FROM old_usage;
+    INSERT INTO usage SELECT user, '', usage, at FROM old_usage;
     DROP TABLE old_usage;
 
     ALTER TABLE jobs ADD COLUMN partition TEXT;
