@@ -9,7 +9,7 @@ from broker.protocol import addresses, codec
 from broker.protocol import requests as rq
 from broker.transport import Delivery
 from tests.simulation.crowd import Site
-from tests.simulation.stage import Stage
+from tests.simulation.stage import Stage, step
 from tests.simulation.world import SETTINGS, USER
 
 
@@ -30,7 +30,7 @@ def test_a_lower_limit_stops_nothing_and_binds_the_next_tasks():
     assert running(stage, job) == 4
     stage.world.run(15)
     assert running(stage, job) == 1
-    assert stage.task(f"{job}_8").reason == "user_limit"
+    assert stage.task(f"{job}_8").waiting.reason == "user_limit"
     assert stage.world.reload(settings())
     stage.world.run(1)
     assert running(stage, job) == 4
@@ -130,3 +130,32 @@ def test_a_large_submit_that_was_checked_before_a_reload_is_checked_again():
     assert world.host.decoder.is_ready(delivery)
     (part,) = world.host.decoder.open(delivery).split()
     assert part.admission.spec.steps[0].retries == 3
+
+
+def test_new_rules_of_a_partition_bind_its_queued_jobs_which_keep_their_options():
+    def partitions(**rules):
+        return settings(partitions={"main": {"default": True, "labels": {}, **rules}})
+
+    stage = Stage(nodes=1, settings=partitions(default_time="1h"))
+    job = stage.submit(10, array="1-5")
+    stage.world.run(1)
+    assert stage.world.reload(partitions(max_time="1m", total={"max_cpus": 1}))
+    assert stage.submit_job(step("a", time_limit="1h")).code == "invalid"
+    assert running(stage, job) == 2
+    stage.world.run(12)
+    assert stage.task(f"{job}_5").waiting.rule == "partitions.main.total.max_cpus"
+    assert stage.world.reload(settings(partitions={"other": {"labels": {}}}))
+    stage.world.run(12)
+    assert stage.task(f"{job}_5").waiting.reason == "impossible"
+    assert stage.world.reload(partitions())
+    assert stage.until_ended(job).counts["finished"] == 5
+    assert [each.keeper.run.launch.step.time_limit for (each,) in stage.ran.values()] == [3600] * 5
+
+
+def test_a_new_budget_counts_what_was_spent_before_it():
+    stage = Stage(nodes=1, settings=settings(projects={"vision": {"users": [USER]}}))
+    stage.until_ended(stage.submit(40))
+    assert stage.world.reload(settings(projects={"vision": {"users": [USER], "cpu_hours": 0.01}}))
+    job = stage.submit(1)
+    stage.world.run(5)
+    assert stage.task(f"{job}_0").waiting.rule == "projects.vision.cpu_hours"
