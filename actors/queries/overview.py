@@ -273,8 +273,11 @@ class OverviewBuilder:
         indices = IndexSet(step.indices.indices(span))
         index = indices.at(0)
         options = self._options.of(job, step, status, may_read(job, self._caller))
-        # A live job of one task waits for whatever that task does, and `info` already has that.
-        is_whole_job = sum(job.counts.values()) == 1 and not job.state.ended
+        # A live job of one task waits for whatever that task does, and `info` already has that,
+        # though without a forecast.
+        is_whole_job = sum(job.counts.values()) == 1 and not (
+            job.state.ended or self._query.forecast
+        )
         task = TaskInfo(
             id=step.task_id(job.id, index),
             options=options,

@@ -26,6 +26,7 @@ def install(folder: Path) -> None:
     from hopq.terminal import printing
 
     paths = install(folder)
-    printing.out(f"installed {', '.join(PROGRAMS)} in {paths[0].parent}")
+    working = ", ".join(path.name for path in paths if path.name in PROGRAMS)
+    printing.out(f"installed {working} in {paths[0].parent}")
     others = ", ".join(path.name for path in paths if path.name not in PROGRAMS)
     printing.out(f"these only say what to use instead: {others}")

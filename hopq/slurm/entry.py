@@ -23,6 +23,8 @@ PROGRAMS = (
     "sinfo",
     "sacctmgr",
     "sshare",
+    "sreport",
+    "seff",
 )
 
 

@@ -2,6 +2,12 @@
 
 from hopq.errors import HopqError, Unreachable
 
+# Where the rules are that Slurm's commands would change, or that were put in hopq-slurm.toml.
+IN_THE_SETTINGS = (
+    "partitions and projects are declared in the scheduler's settings file, "
+    "which `hopq reload` applies"
+)
+
 
 class SlurmError(HopqError):
     """An error that is printed as `sbatch: error: MESSAGE`, or with `bare` as just the message."""
@@ -20,8 +26,3 @@ def quoted(text: str) -> str:
 def unreachable(error: Unreachable) -> str:
     """Describes an outage in Slurm's words, by which tools tell an outage from a refusal."""
     return f"Unable to contact slurm controller (connect failure): {error}"
-
-
-def in_slurms_words(refusal: str) -> str:
-    """Adds Slurm's prefix to the scheduler's refusal to act on another user's job."""
-    return f"Access/permission denied: {refusal}" if " belong" in refusal else refusal

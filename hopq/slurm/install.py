@@ -10,6 +10,7 @@ from hopq.slurm.commands import unavailable
 from hopq.slurm.entry import PROGRAMS
 
 _MARK = "# Written by `hopq slurm install`."
+_REPLACEABLE = ("sreport", "seff")  # release 0.1.0 had no stand-ins, so sites have their own
 _LONGEST_FIRST_LINE = 127  # older kernels cut a #! line here
 
 
@@ -17,16 +18,16 @@ def install(folder: str | os.PathLike[str]) -> list[Path]:
     """Writes the programs, and returns their paths.
 
     It replaces only files that it wrote earlier, so a real Slurm's programs are safe. A site's own
-    version of a command that has no stand-in is left in place.
+    `seff`, `sreport` or version of a command that has no stand-in is left in place.
     """
     if sys.platform != "linux":
         raise Refused("Slurm's commands need Linux")
-    paths = [Path(folder).absolute() / name for name in PROGRAMS]
+    paths = [Path(folder).absolute() / name for name in PROGRAMS if name not in _REPLACEABLE]
     try:
         for path in paths:
             if os.path.lexists(path) and not _is_ours(path):
                 raise Refused(f"{path} exists, and is not hopq's; choose another folder")
-        others = (paths[0].with_name(name) for name in unavailable.INSTEAD)
+        others = (paths[0].with_name(name) for name in (*_REPLACEABLE, *unavailable.INSTEAD))
         paths += [path for path in others if not os.path.lexists(path) or _is_ours(path)]
         paths[0].parent.mkdir(parents=True, exist_ok=True)
         for path in paths:

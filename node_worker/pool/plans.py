@@ -137,6 +137,7 @@ def run(start: StartProcesses, node: str) -> RunLine:
     if BATCH_END in (launch.env or ()):  # from these, the launcher of `sbatch` sets Slurm's
         line["variables"]["HOPQ_BATCH_SECONDS"] = str(round(line["time_limit"] or 0))
         line["variables"]["HOPQ_BATCH_MEBIBYTES"] = str((step.memory or 0) // 2**20)
+        line["variables"]["HOPQ_BATCH_RESERVATION"] = step.reservation or ""
     if item.item is not None:
         line["variables"]["HOPQ_ITEM"] = from_wire(item.item)
     if start.gpus is not None:

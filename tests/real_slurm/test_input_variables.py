@@ -19,7 +19,7 @@ READ_BY = {
 }
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize("program", sorted({*PROGRAMS} - {"seff"}))  # seff has no page
 def test_each_variable_of_the_manual_page_stands_for_an_option_or_is_described(program):
     page = gzip.decompress((PAGES / f"{program}.1.gz").read_bytes()).decode()
     section = re.search(r'(?s)\.SH "(INPUT )?ENVIRONMENT VARIABLES"(.+?)\n\.SH', page)[2]

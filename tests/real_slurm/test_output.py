@@ -168,3 +168,33 @@ def test_scontrol_update(both):
         do update $run $words; done
     """
     assert "|renamed|15:00|1|" in both.agree(script)
+
+
+def test_reservations(both):
+    script = """
+        create() { show scontrol create reservation nodes=ALL users=root "$@"; }
+        show sinfo -T; show scontrol show reservation; show scontrol show reservation none
+        create reservation=repair starttime=now+1hour duration=90 flags=maint; show sinfo -T
+        scontrol show res repair | grep -oE '\\b(Duration|Node[sC].*Features|Flags|State)=\\S+'
+        submit long -t 200 --wrap true
+        await 'ReqNodeNotAvail, Reserved for maintenance' squeue -h -o %r -j $long
+        try scontrol create reservation nodes=n1 users=root starttime=now
+        try scontrol create reservation=repair nodes=n1 users=root starttime=now+1day duration=1
+        try sbatch --reservation none --wrap true; try scontrol delete reservation=none
+        scancel $long; reach $long CA; show scontrol delete ReservationName=repair
+        create reservation=now starttime=now duration=5 flags=maint,ignore_jobs
+        await maint sinfo -h -o %t; show sinfo -o '%t %T %C %F'
+        show scontrol delete reservation now
+    """
+    assert "Flags=MAINT" in both.agree(script)
+
+
+def test_the_headings_of_accounting_reports(both):
+    script = """
+        for report in 'cluster utilization' 'cluster AccountUtilizationByUser' 'user top' \\
+            'cluster UserUtilizationByAccount' '-t hourper user top topcount=3' '-P -T cpu user top'
+        do sreport $report | head -5; done
+        for words in account user 'user withassoc' 'account withassoc'
+        do sacctmgr show $words | head -2; done
+    """
+    assert "Top 3 Users" in both.agree(script)

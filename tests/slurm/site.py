@@ -23,6 +23,7 @@ class Site:
         self._mailbox = cluster.write("mailbox", "")
         notify = f"[notify]\ncommand = 'echo $HOPQ_JOB_ID $HOPQ_EVENT >>\"{self._mailbox}\"'"
         cluster.up(nodes=2, cpus=4, memory="4G", settings=notify)
+        self._settings, self._notify = cluster.work / "settings.toml", notify
         labels = "--label", "partition=gpu", "--label", "arch=volta"
         cluster.start_worker("g1", "--memory", "4G", *labels, cpus=4)
 
@@ -33,6 +34,11 @@ class Site:
     @property
     def work(self):
         return self.cluster.work
+
+    def reload(self, more):
+        """Puts the site's settings in force with these lines added."""
+        self._settings.write_text(f"{self._notify}\n{more}")
+        self.cluster.hopq("reload")
 
     def told(self, job):
         """The occasions for which the site's notify command has run."""

@@ -24,9 +24,9 @@ def test_sbatch_honours_ignores_or_refuses_a_variable_as_it_does_the_option(slur
     ignored = slurm.client.job(job).annotations["slurm.ignored"]
     assert ignored == "--mem-bind=local (from SBATCH_MEM_BIND)"
 
-    env = {"SBATCH_RESERVATION": "mine", "SLURM_EXIT_ERROR": "42"}
+    env = {"SBATCH_CONTAINER": "mine", "SLURM_EXIT_ERROR": "42"}
     refusal = slurm.run("sbatch", "--wrap", "true", env=env, status=42).stderr
-    assert "SBATCH_RESERVATION (--reservation) is not supported" in refusal
+    assert "SBATCH_CONTAINER (--container) is not supported" in refusal
 
 
 def test_srun_takes_a_new_jobs_size_and_dependency_from_variables(slurm):

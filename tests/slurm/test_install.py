@@ -7,11 +7,11 @@ def test_the_programs_are_installed_again_but_never_over_a_real_slurm(slurm):
     folder = slurm.work / "my bin"
     for _ in range(2):
         slurm.cluster.hopq("slurm", "install", folder)
-    names = "sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare"
+    names = "sacct sacctmgr sbatch scancel scontrol seff sinfo squeue sreport srun sshare"
     assert {path.name for path in folder.iterdir()} == {*names.split(), *unavailable.INSTEAD}
 
     (folder / "seff").write_text("the site's own")
-    slurm.cluster.hopq("slurm", "install", folder)
+    assert "seff" not in slurm.cluster.hopq("slurm", "install", folder).stdout
     assert (folder / "seff").read_text() == "the site's own"
 
     (folder / "sbatch").unlink()

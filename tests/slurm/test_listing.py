@@ -104,6 +104,43 @@ def test_every_ending_has_slurms_name(slurm, ask):
     assert not listed("-S now+1minute") | listed("-S now-2days -E now-1day") | listed("-s r")
 
 
+def test_sacct_lists_every_attempt_if_asked_to(slurm, ask):
+    cluster = slurm.cluster
+    job = cluster.submit("[ $HOPQ_INDEX$HOPQ_ATTEMPT = 21 ] && exit 3; sleep 600", array="1-3")
+    cluster.until_counts(job, running=2, failed=1)
+    slurm.client.requeue(f"{job}_2", cpus=2)
+    slurm.client.requeue(f"{job}_3", hold=True)
+    cluster.until_counts(job, running=2, held=1)
+    assert ask(f"sacct -DnXP -o jobid,state,exitcode,alloccpus -j {job}") == [
+        f"{job}_1|RUNNING|0:0|1",
+        f"{job}_2|FAILED|3:0|1",
+        f"{job}_2|RUNNING|0:0|2",
+        f"{job}_3|REQUEUED|0:0|1",
+        f"{job}_3|PENDING|0:0|2",
+    ]
+    assert ask(f"sacct -DnP -s rq -o jobid,state -j {job}") == [
+        f"{job}_3|REQUEUED",
+        f"{job}_3.batch|CANCELLED",
+    ]
+    assert len(ask(f"sacct -nX -j {job}")) == 3
+
+
+def test_seff_compares_what_a_job_used_with_what_it_held(slurm, ask):
+    busy = "i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done; exit 3"
+    job = slurm.cluster.submit(busy, array="1-2", cpus=2, memory="1536M", hold=True)
+    slurm.client.release(f"{job}_1")
+    task = slurm.cluster.until_task(f"{job}_1", state="failed")
+    report = ask(f"seff {job}_1")
+    facts = dict(line.split(": ") for line in report)
+    assert (facts["Array Job ID"], facts["State"]) == (f"{job}_1", "FAILED (exit code 3)")
+    assert facts["CPU Efficiency"].startswith(f"{task.cpu_time / task.run_time / 2:.2%} of 00:00:")
+    assert facts["Memory Efficiency"] == f"{task.peak_memory / 1.5 / 2**30:.2%} of 1.50 GB"
+    assert ask(f"seff {facts['Job ID']}") == report
+    whole = ask(f"seff {job}")
+    assert whole[: len(report) + 1] == [*report, ""]
+    assert whole[-1] == "Efficiency not available for jobs in the PENDING state."
+
+
 def test_squeue_forgets_a_job_that_ended_long_ago_and_sacct_does_not(slurm, ask, monkeypatch):
     job = slurm.cluster.submit("true")
     slurm.cluster.wait(job)
@@ -271,7 +308,13 @@ def test_what_tools_ask_before_they_submit(ask):
         ("sacct -o colour", "Invalid field requested: 'colour'"),
         ("sacct -j ''", "Bad job/step specified"),
         ("sacct -S 2030-02-30", "Invalid time specification"),
-        ("sacct -D", "--duplicates is not supported"),
+        ("sacct -T", "--truncate is not supported"),
+        ("seff 99999", "Job not found."),
+        ("seff", "give one id"),
+        ("scontrol create PartitionName=new", "only a reservation can be created"),
+        ("scontrol update ReservationName=r Duration=5", "delete it, and create it again"),
+        ("scontrol reconfigure", "`hopq reload`"),
+        ("sacctmgr show assoc qos=high", "the condition 'qos' is not supported"),
         ("sinfo -t sleeping", "Bad state string"),
         ("scancel", "No job identification provided"),
         ("scancel -u ''", "--user is empty"),
@@ -281,7 +324,7 @@ def test_what_tools_ask_before_they_submit(ask):
         ("scontrol hold 99999", "Invalid job id specified for job 99999"),
         ("scontrol show job 99999", "Invalid job id specified"),
         ("scontrol suspend 4", "'suspend' is not supported"),
-        ("scontrol update JobId=4 Partition=gpu", "'Partition' is not supported"),
+        ("scontrol update JobId=4 QOS=high", "'QOS' is not supported"),
         ("scontrol update NodeName=n1 State=DRAIN", "You must specify a reason"),
         ("scontrol update NodeName=n1,n9 State=DRAIN Reason=x", "Invalid node name"),
         ("sacctmgr add account lab", "'add' is not supported"),

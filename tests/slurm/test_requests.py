@@ -9,6 +9,7 @@ import pytest
 
 from hopq import Client, HopqError
 from hopq.slurm.commands import sbatch as program
+from hopq.slurm.mapping import site
 from hopq.slurm.mapping.attributes import SlurmAttributes
 from hopq.slurm.notation import ids, values
 from tests.slurm.direct import Direct
@@ -54,6 +55,8 @@ def test_options_become_hopqs_own(sbatch):
         "--nice": {"priority": -100},
         "--nice=7 --no-requeue": {"priority": -7, "no_rerun": True},
         "--no-requeue --requeue": {"no_rerun": False},
+        "-A Lab": {"project": "Lab"},
+        "-p gpu": {"label": linux | {"partition": "gpu"}, "partition": None},
         "-p main": {"label": linux, "on_node": None},
         "-p gpu,main": {"label": linux, "on_node": None},
         "-C volta": {"label": linux | {"arch": "volta"}, "on_node": None},
@@ -82,7 +85,7 @@ def test_what_cannot_be_honoured_is_refused_by_name_and_nothing_is_submitted(sba
         "-p gpu -w n1": "Requested node configuration is not available",
         "-w n1,n2": "--nodelist with several nodes",
         "-x n3": "Invalid node name specified: 'n3'",
-        "--reservation=mine": "--reservation is not supported",
+        "--reservation=mine": "Requested reservation is invalid",
         "--exclusive=user": "--exclusive=user is not supported",
         "-M elsewhere": "--clusters=elsewhere is not supported",
         "--mem=1G --mem-per-cpu=1G": "mutually exclusive",
@@ -113,6 +116,30 @@ def test_the_site_says_what_partitions_are_and_what_an_unknown_one_means(sbatch)
     assert (facts(job).partition, job.steps[0].label["arch"]) == ("v", "volta")
     with pytest.raises(HopqError, match="line 1: unknown_partition"):
         sbatch("", 'unknown_partition = "guess"')
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        'max_time = "30m"',
+        'MaxTime = "30:00"',
+        'users = ["alice"]',
+        "default = true",
+        "per_user = { max_cpus = 8 }",
+        'AllowAccounts = "lab"',
+        "preemptible = true",
+    ],
+)
+def test_a_rule_in_the_sites_file_is_an_error_and_not_a_label(tmp_path, monkeypatch, rule):
+    path = tmp_path / site.FILE
+    monkeypatch.setenv("HOPQ_SLURM_SETTINGS", str(path))
+    labels = 'memory = "large"\nmaxwell = "yes"\n'
+    path.write_text(f'[partitions.spot]\npreemptible = "yes"\n[partitions.debug]\n{labels}')
+    assert len(site.load().partitions["debug"]) == 2
+    path.write_text(path.read_text() + rule)
+    where = f"line 3: partitions.debug: '{rule.split()[0]}' is a rule.*scheduler's settings file"
+    with pytest.raises(HopqError, match=where):
+        site.load()
 
 
 def once(job):

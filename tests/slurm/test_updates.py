@@ -90,7 +90,7 @@ def test_a_bad_update_names_its_cause_and_changes_nothing(slurm, ask):
         (waiting, "StartTime=soon", "Invalid StartTime value"),
         (waiting, "TimeLimit=-10", "decrement larger than current time limit"),
         (waiting, "Nice+=1", "only TimeLimit takes +="),
-        (waiting, "Partition=gpu", "'Partition'"),
+        (waiting, "Partition=gpu", "Invalid partition name specified for job"),
         (waiting, "ArrayTaskThrottle=2", "array"),
         (running, "NumCPUs=2", "no longer pending"),
     ):

@@ -3,8 +3,10 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from hopq.slurm.install import install
+from tests.slurm.direct import Direct
 from tests.support.cluster import wait_for_file
 from tests.support.releases import TODAY
 from tests.support.waiting import PATIENCE, until
@@ -27,6 +29,20 @@ def assert_runs_its_steps(cluster, job, script_name):
     path, *steps = cluster.lines("out")
     assert (Path(path).name, steps) == (script_name, ["0", "1"])
     until(lambda: not Path(path).parent.exists())
+
+
+def test_todays_commands_need_no_partitions_or_projects_of_the_scheduler(released, cluster, rabbit):
+    rabbit.clear()
+    cluster.hopq("up", "--broker", rabbit.url(), "--nodes", 0, env=released.env)
+    cluster.start_worker("n1", "--label", "partition=gpu", env=released.env)
+    say = "echo $SLURM_JOB_PARTITION $SLURM_JOB_ACCOUNT"
+    job = sbatch(cluster, TODAY, "-p", "gpu", "-A", "Lab", "--wrap", say)
+    assert cluster.wait(job).state == "finished"
+    assert cluster.lines("out") == ["gpu Lab"]
+    ask = Direct(SimpleNamespace(cluster=cluster))
+    assert ask(f"sacct -nXP -o partition,account -j {job}") == ["gpu|Lab"]
+    assert ask("sinfo -h -o %P") == ["main*", "gpu"]
+    assert not ask("sacctmgr -n show assoc") + ask("sshare -Uno Account")
 
 
 def test_batch_jobs_across_the_upgrade_of_a_worker(released, cluster, rabbit):

@@ -21,13 +21,12 @@ _OTHER_FILTERS = """group,gid,g= constraints,C= ncpus,I= nnodes,i= reason,R= fla
     associations,x= timelimit-min,k= timelimit-max,K="""
 SYNTAX = CommandSyntax(
     "sacct [OPTIONS]",
-    """accounts,A= allocations,X allusers,a brief,b clusters,cluster,M= delimiter= endtime,E=
-    format,fields,o= helpformat,help-fields,e jobs,j= long,l name= noconvert nodelist,N= noheader,n
-    parsable,p parsable2,P partition,r= qos,q= starttime,S= state,s= units= user,uid,u=
-    wckeys,W=""",
+    """accounts,A= allocations,X allusers,a brief,b clusters,cluster,M= delimiter= duplicates,D
+    endtime,E= format,fields,o= helpformat,help-fields,e jobs,j= long,l name= noconvert nodelist,N=
+    noheader,n parsable,p parsable2,P partition,r= qos,q= starttime,S= state,s= units=
+    user,uid,u= wckeys,W=""",
     ignored="allclusters,L federation local",
     refused={
-        "duplicates,D": "only a task's latest attempt is listed; `hopq history` has them all",
         "truncate,T": "times are printed whole",
         "batch-script,B": "a job's script is not given back",
         "completion,c": "there is only hopq's journal",
@@ -150,7 +149,7 @@ def _search(args: Arguments, selectors: list[Selector], window: _Window) -> JobS
     # A job that was pending or running within the window may be in any state by now.
     states = () if window.is_past and LIVE.intersection(window.states) else window.states
     search = JobSearch.from_arguments(args, selectors, states)
-    search.since = window.start
+    search.since, search.with_earlier = window.start, "duplicates" in args
     if "allusers" in args:
         search.users = ()
     return search

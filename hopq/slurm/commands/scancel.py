@@ -10,11 +10,12 @@ from broker.protocol.states import State
 from broker.protocol.text import printable
 from hopq.client.client import Client
 from hopq.errors import Refused
-from hopq.slurm.errors import SlurmError, in_slurms_words, quoted
+from hopq.slurm.errors import SlurmError, quoted
 from hopq.slurm.listing.records import SlurmRecord
 from hopq.slurm.listing.search import JobSearch, selector_of
 from hopq.slurm.mapping import job_states, signals
 from hopq.slurm.mapping.job_states import LIVE, PENDING
+from hopq.slurm.mapping.refusals import in_slurms_words
 from hopq.slurm.notation import values
 from hopq.slurm.options.arguments import Arguments, CommandSyntax, split_ids
 

@@ -1,4 +1,4 @@
-"""scontrol: shows and changes jobs and nodes."""
+"""scontrol: shows and changes jobs, nodes and reservations."""
 
 import os
 import sys
@@ -8,22 +8,27 @@ from collections.abc import Callable, Iterable, Sequence
 from broker.protocol.text import printable
 from hopq.client.client import Client
 from hopq.errors import Unreachable
-from hopq.slurm.commands import scontrol_jobs, scontrol_update
-from hopq.slurm.errors import SlurmError, quoted, unreachable
-from hopq.slurm.listing import node_records, scontrol_show
+from hopq.slurm.commands import scontrol_jobs, scontrol_reservations, scontrol_update
+from hopq.slurm.errors import IN_THE_SETTINGS, SlurmError, quoted, unreachable
+from hopq.slurm.listing import node_records, reservations, scontrol_show
 from hopq.slurm.listing.search import MIN_JOB_AGE, JobSearch, selector_of
 from hopq.slurm.mapping import partitions, site
+from hopq.slurm.mapping.policy import Policy
 from hopq.slurm.notation import hostlist
 from hopq.slurm.options.arguments import CommandSyntax, split_ids
 from hopq.slurm.version import VERSION
 
 SYNTAX = CommandSyntax(
     f"""scontrol [OPTIONS] COMMAND
-  show job|node|partition [NAME], show config, show hostnames|hostlist|hostlistsorted LIST
+  show job|node|partition|reservation [NAME], show config
+  show hostnames|hostlist|hostlistsorted LIST
   hold|uhold|release|requeue|requeuehold JOB...
   update NodeName=LIST State=DRAIN|DOWN|RESUME [Reason=TEXT]
   update JobId=JOB KEY=VALUE..., with the keys
     {", ".join(scontrol_update.KEYS)}
+  create reservation KEY=VALUE..., with the keys
+    {", ".join(scontrol_reservations.KEYS)}
+  delete ReservationName=NAME
   ping, version""",
     "clusters,cluster,M= oneliner,o",
     ignored="all,a details,d federation future,F hide local quiet,Q sibling h",
@@ -41,8 +46,11 @@ _JOB_ACTIONS: dict[str, scontrol_jobs.Action] = {
     "requeue": scontrol_jobs.requeue,
     "requeuehold": scontrol_jobs.requeuehold,
 }
-_COMMANDS = (*_JOB_ACTIONS, "show", "update", "ping", "version")
-_ENTITIES = ("jobs", "jobid", "nodes", "nodename", "partitions", "partitionname", "config")
+_COMMANDS = (*_JOB_ACTIONS, "show", "update", "create", "delete", "ping", "version", "reconfigure")
+_ENTITIES = (
+    "jobs", "jobid", "nodes", "nodename", "partitions", "partitionname", "reservations",
+    "reservationname", "config",
+)  # fmt: skip
 _OF_A_NODE = ("nodename", "state", "reason")
 _HOST_LISTS = ("hostnames", "hostlist", "hostlistsorted")
 
@@ -58,12 +66,18 @@ def main(words: Sequence[str]) -> int:
         print(VERSION)
     elif command == "ping":
         return _ping(settings)
+    elif command == "reconfigure":
+        raise SlurmError("reconfigure is not supported: `hopq reload` applies changed settings")
     elif not rest:
         raise SlurmError(f"too few arguments for keyword:{command}", bare=True)
     elif command == "show":
         return _show(rest, settings, "oneliner" in args)
     elif command == "update":
         return _update(rest, settings)
+    elif command == "create":
+        _create(rest, settings)
+    elif command == "delete":
+        _delete(rest)
     else:
         return _act(_JOB_ACTIONS[command], rest)
     return 0
@@ -107,9 +121,9 @@ def _show(words: Sequence[str], settings: site.SiteSettings, on_one_line: bool) 
     def write(lines: scontrol_show.Lines) -> None:
         sys.stdout.write(scontrol_show.paragraph(lines, on_one_line))
 
-    show = {"j": _show_jobs, "n": _show_nodes, "p": _show_partitions}[entity[0]]
+    show = {"j": _show_jobs, "n": _show_nodes, "p": _show_partitions, "r": _show_reservations}
     with Client() as client:
-        return show(client, settings, name, write)
+        return show[entity[0]](client, settings, name, write)
 
 
 Write = Callable[[scontrol_show.Lines], None]
@@ -122,7 +136,8 @@ def _show_jobs(client: Client, settings: site.SiteSettings, name: str | None, wr
         raise unknown
     since = None if found else time.time() - MIN_JOB_AGE
     is_empty = True
-    for record in JobSearch([each[0] for each in found if each], since=since).run(client, settings):
+    search = JobSearch([each[0] for each in found if each], since=since, forecast=True)
+    for record in search.run(client, settings):
         is_empty = False
         write(scontrol_show.job(record))
     if is_empty and found:
@@ -132,8 +147,10 @@ def _show_jobs(client: Client, settings: site.SiteSettings, name: str | None, wr
 
 
 def _show_nodes(client: Client, settings: site.SiteSettings, name: str | None, write: Write) -> int:
-    nodes = {node.name: node for node in node_records.in_order(client.nodes())}
-    known, status = partitions.every(settings, nodes.values()).values(), 0
+    policy = Policy(client)
+    every = node_records.with_reservations(client.nodes(), policy.reservations)
+    nodes = {node.name: node for node in node_records.in_order(every)}
+    known, status = partitions.every(settings, every, policy.partitions).values(), 0
     for each in hostlist.expand(name) if name else nodes:
         if each in nodes:
             write(scontrol_show.node(nodes[each], known))
@@ -147,12 +164,25 @@ def _show_partitions(
     client: Client, settings: site.SiteSettings, name: str | None, write: Write
 ) -> int:
     nodes = client.nodes()
-    known = partitions.every(settings, nodes)
+    known = partitions.every(settings, nodes, Policy(client).partitions)
     if name and name not in known:
         print(f"Partition {printable(name)} not found")
         return 1
     for partition in [known[name]] if name else known.values():
         write(scontrol_show.partition(partition, nodes))
+    return 0
+
+
+def _show_reservations(client: Client, _: site.SiteSettings, name: str | None, write: Write) -> int:
+    chosen = [each for each in Policy(client).reservations if name in (None, each.name)]
+    if not chosen:
+        sys.stdout.write(
+            f"Reservation {printable(name)} not found\n" if name else reservations.NONE
+        )
+        return int(bool(name))
+    nodes = client.nodes()
+    for each in chosen:
+        write(reservations.paragraph(each, nodes))
     return 0
 
 
@@ -184,7 +214,44 @@ def _complain(problems: Iterable[str]) -> int:
     return status
 
 
+def _create(words: Sequence[str], settings: site.SiteSettings) -> None:
+    if not any(_names(word, "reservationname") for word in words):
+        raise SlurmError(f"only a reservation can be created; {IN_THE_SETTINGS}")
+    keys = (*map(str.lower, scontrol_reservations.KEYS), "name")
+    given = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if equals:
+            key = _keyword(key, keys)
+            given["reservationname" if key == "name" else key] = value
+        elif not _names(word, "reservationname"):
+            raise SlurmError(f"Invalid input: {quoted(word)} is not KEY=VALUE")
+    with Client() as client:
+        scontrol_reservations.create(client, settings, given)
+
+
+def _delete(words: Sequence[str]) -> None:
+    key, _, name = "=".join(words).partition("=")
+    if not _names(key, "reservationname"):
+        raise SlurmError(f"only a reservation can be deleted; {IN_THE_SETTINGS}")
+    if not name or len(words) > 2 - ("=" in words[0]):
+        raise SlurmError("delete takes ReservationName=NAME")
+    with Client() as client:
+        scontrol_reservations.delete(client, name)
+
+
+def _names(word: str, key: str) -> bool:
+    """Whether a word, with or without a value, spells or abbreviates the key."""
+    start = word.partition("=")[0].lower()
+    return len(start) >= 3 and key.startswith(start)
+
+
 def _update(words: Sequence[str], settings: site.SiteSettings) -> int:
+    if not any(_names(word, key) for word in words for key in ("jobid", "jobname", "name")):
+        if _names(words[0], "partitionname"):
+            raise SlurmError(f"a partition cannot be updated here; {IN_THE_SETTINGS}")
+        if _names(words[0], "reservationname"):
+            raise SlurmError("a reservation cannot be updated; delete it, and create it again")
     given = _assignments(words)
     if given.keys() - {"reason"} == {"nodename", "state"}:
         return _update_nodes(given["nodename"], given["state"], given.get("reason", "").strip('"'))

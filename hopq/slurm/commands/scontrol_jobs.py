@@ -7,10 +7,11 @@ from broker.protocol.states import State
 from broker.protocol.views import Outcome, Progress
 from hopq.client.client import Client
 from hopq.errors import NotFound
-from hopq.slurm.errors import in_slurms_words, quoted
+from hopq.slurm.errors import quoted
 from hopq.slurm.listing.search import selector_of
 from hopq.slurm.mapping.attributes import SlurmAttributes, stored_name
 from hopq.slurm.mapping.job_states import REQUEUED_HELD
+from hopq.slurm.mapping.refusals import in_slurms_words
 from hopq.slurm.options.arguments import split_ids
 
 Action = Callable[[Client, Progress], str | None]
@@ -27,7 +28,8 @@ def carry_out(client: Client, action: Action, words: Sequence[str]) -> Iterator[
         except NotFound:
             target = None
         if problem := action(client, target) if target else "Invalid job id specified":
-            yield f"{problem} for job {word}"
+            slurms_words, colon, cause = problem.partition(": ")
+            yield f"{slurms_words} for job {word}{colon}{cause}"
 
 
 def hold(client: Client, target: Progress) -> str | None:

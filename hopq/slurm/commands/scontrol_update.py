@@ -8,12 +8,15 @@ from typing import Any, TypeVar
 from broker.protocol import limits
 from broker.protocol.views import Progress
 from hopq.client.client import Client
+from hopq.errors import InvalidInput, Refused
 from hopq.slurm.commands import scontrol_jobs
 from hopq.slurm.errors import SlurmError, quoted
 from hopq.slurm.listing.records import SlurmRecord
 from hopq.slurm.listing.search import JobSearch, selector_of
 from hopq.slurm.mapping import job_states
 from hopq.slurm.mapping.attributes import COMMENT_CHARS, SlurmAttributes, priority, stored_name
+from hopq.slurm.mapping.policy import Policy
+from hopq.slurm.mapping.refusals import in_slurms_words
 from hopq.slurm.mapping.site import SiteSettings
 from hopq.slurm.notation import values
 from hopq.slurm.notation.display import MIB
@@ -23,10 +26,13 @@ T = TypeVar("T")
 # An abbreviation means the first key that it fits.
 KEYS = (
     "TimeLimit", "JobName", "ArrayTaskThrottle", "Comment", "MinMemoryNode", "MinMemoryCPU", "Nice",
-    "NumCPUs", "StartTime",
+    "NumCPUs", "StartTime", "Partition", "Account", "ReservationName",
 )  # fmt: skip
 ALIASES = {"name": "jobname", "eligibletime": "starttime"}
-_ONLY_WHILE_PENDING = {"minmemorynode", "minmemorycpu", "numcpus", "starttime"}
+_ONLY_WHILE_PENDING = {
+    "minmemorynode", "minmemorycpu", "numcpus", "starttime", "partition", "account",
+    "reservationname",
+}  # fmt: skip
 
 
 class _Impossible(Exception):
@@ -55,6 +61,8 @@ class JobUpdate:
         self._cpus = self._read("NumCPUs", lambda text: values.count(text.partition("-")[0]))
         self._nice = self._read("Nice", lambda text: values.integer(text or "100"))
         self._read("StartTime", values.moment)
+        self._partition = self._read("Partition", _one_name)
+        self._account = self._read("Account", _one_name)
 
     def __call__(self, client: Client, target: Progress) -> str | None:
         found = selector_of(target.id)
@@ -75,7 +83,11 @@ class JobUpdate:
         requests = [(target.id, changes)] * bool(changes)
         requests += ((each, {"time_limit": seconds}) for each, seconds in new_limits.items())
         for each, fields in requests:
-            if refusal := scontrol_jobs.refusal(client.update(each, check=False, **fields)):
+            try:
+                outcomes = client.update(each, check=False, **fields)
+            except (InvalidInput, Refused) as error:
+                return in_slurms_words(str(error))
+            if refusal := scontrol_jobs.refusal(outcomes):
                 return refusal
         return None
 
@@ -88,7 +100,15 @@ class JobUpdate:
 
     def _changes(self, client: Client, record: SlurmRecord) -> dict[str, Any]:
         """Returns the arguments for `Client.update`, other than the time limit."""
-        changes, attributes, variables = self._resources(client, record)
+        policy = Policy(client)
+        changes, attributes, variables = self._resources(client, policy, record)
+        # The variables are for a worker of release 0.1.0, which does not set them itself.
+        if self._partition:
+            changes["partition"] = variables["SLURM_JOB_PARTITION"] = self._partition
+        if self._account:
+            changes["project"] = variables["SLURM_JOB_ACCOUNT"] = policy.project_of(self._account)
+        if (reservation := self._given.get("reservationname")) is not None:
+            changes["reservation"] = variables["SLURM_JOB_RESERVATION"] = stored_name(reservation)
         if self._throttle is not None:
             changes["throttle"] = self._throttle
         if self._name:
@@ -107,7 +127,7 @@ class JobUpdate:
         return changes
 
     def _resources(
-        self, client: Client, record: SlurmRecord
+        self, client: Client, policy: Policy, record: SlurmRecord
     ) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
         """Returns the new CPUs and memory: as hopq's options, as attributes, and as variables."""
         changes: dict[str, Any] = {}
@@ -116,10 +136,13 @@ class JobUpdate:
         if (self._cpus, self._per_node, self._per_cpu) == (None, None, None):
             return changes, attributes, variables
         step = record.step
+        name = self._partition or step.partition
+        members = next((each.nodes for each in policy.partitions if each.name == name), None)
         nodes = [
             node
             for node in client.nodes()
             if (step.label or {}).items() <= node.labels.items()
+            and (members is None or node.name in members)
             and node.name in (step.on_node or [node.name])
             and node.name not in (step.not_on_node or ())
         ]
@@ -177,6 +200,12 @@ def _name(text: str) -> str:
     if not text:
         raise ValueError("it is empty")
     return text
+
+
+def _one_name(text: str) -> str:
+    if "," in text:
+        raise ValueError("name only one")
+    return stored_name(_name(text))
 
 
 def _comment(text: str) -> str:

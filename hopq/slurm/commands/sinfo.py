@@ -1,30 +1,34 @@
 """sinfo: lists partitions and nodes, with similar nodes on one line."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from broker.protocol.policy import PartitionInfo
 from broker.protocol.states import NodeState
 from broker.protocol.views import NodeInfo
 from hopq.client.client import Client
 from hopq.slurm.errors import SlurmError, quoted
 from hopq.slurm.listing import node_records as nodes
+from hopq.slurm.listing import reservations
 from hopq.slurm.listing.columns import Column, FormatFields, OutputField, heading, line
 from hopq.slurm.mapping import partitions, site
 from hopq.slurm.mapping.partitions import Partition
+from hopq.slurm.mapping.policy import Policy
 from hopq.slurm.notation import hostlist
-from hopq.slurm.notation.display import NULL, moment, unix_ids
+from hopq.slurm.notation.display import NULL, moment, short_duration, unix_ids
 from hopq.slurm.options.arguments import Arguments, CommandSyntax
 
 SYNTAX = CommandSyntax(
     "sinfo [OPTIONS]",
     """clusters,cluster,M= dead,d exact,e format,o= Format,O= list-reasons,R long,l Node,N
-    nodes,n= noheader,h partition,p= responding,r sort,S= states,state,t= summarize,s""",
+    nodes,n= noheader,h partition,p= reservation,T responding,r sort,S= states,state,t=
+    summarize,s""",
     ignored="all,a federation future,F hide local noconvert",
     refused={
         "iterate,i=": "use watch",
-        "reservation,T": "hopq has no named reservations",
         "json?": "use `hopq nodes --json`",
         "yaml?": "use `hopq nodes --json`",
     },
@@ -47,8 +51,8 @@ _LAYOUTS = {
     ("long",): "%{P}P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
     (): "%{P}P %.5a %.10l %.6D %.6t %N",
 }
-_NO_SUCH_STATES = """unknown future reserved resv perfctrs cloud completing comp powering_down
-    powered_down power_down powering_up fail maint planned"""
+_NO_SUCH_STATES = """unknown future perfctrs cloud completing comp powering_down
+    powered_down power_down powering_up fail planned"""
 
 
 class NodeGroup(NamedTuple):
@@ -59,7 +63,7 @@ class NodeGroup(NamedTuple):
     cluster: str
 
 
-# A line that prints one of these has one partition.
+# Partitions that differ in one of these get lines of their own.
 _OF_PARTITIONS: set[OutputField[NodeGroup]] = set()
 # Nodes that differ in one of these get lines of their own.
 _OF_NODES: set[OutputField[NodeGroup]] = set()
@@ -68,6 +72,19 @@ _RANGED: set[OutputField[NodeGroup]] = set()  # the same with --exact; otherwise
 
 def _of_partition(title: str, read: Callable[[Partition], object]) -> OutputField[NodeGroup]:
     _OF_PARTITIONS.add(field := OutputField[NodeGroup](title, lambda each: read(each.partition)))
+    return field
+
+
+def _time(
+    title: str, read: Callable[[Partition], float | None], none: str
+) -> OutputField[NodeGroup]:
+    field = OutputField[NodeGroup](
+        title,
+        lambda each: short_duration(seconds) if (seconds := read(each.partition)) else none,
+        sort_key=lambda each: read(each.partition) or math.inf,
+        is_whole=True,
+    )
+    _OF_PARTITIONS.add(field)
     return field
 
 
@@ -129,7 +146,7 @@ _TABLE: dict[str, OutputField[NodeGroup]] = {
     "%f features": _of_node("AVAIL_FEATURES", nodes.features),
     "%g groups": _always("GROUPS", "all"),
     "%h oversubscribe": _always("OVERSUBSCRIBE", "NO"),
-    "%l time": _always("TIMELIMIT", "infinite"),
+    "%l time": _time("TIMELIMIT", lambda each: each.max_time, "infinite"),
     "%m memory": _ranged("MEMORY", lambda node: nodes.mebibytes(node.memory)),
     "%n nodehost": _of_node("HOSTNAMES", lambda node: node.name),
     "%o nodeaddr": _of_node("NODE_ADDR", lambda node: node.name),
@@ -150,8 +167,8 @@ _TABLE: dict[str, OutputField[NodeGroup]] = {
     "%G gres": _of_node("GRES", nodes.gres),
     "%H timestamp": _of_node("TIMESTAMP", lambda node: moment(node.drained_at)),
     "%I priorityjobfactor": _always("PRIO_JOB_FACTOR", 1),
-    "%L defaulttime": _always("DEFAULTTIME", "n/a"),
-    "%M preemptmode": _always("PREEMPT_MODE", "OFF"),
+    "%L defaulttime": _time("DEFAULTTIME", lambda each: each.default_time, "n/a"),
+    "%M preemptmode": _of_partition("PREEMPT_MODE", lambda each: each.preempt_mode),
     "%N nodelist": OutputField(
         "NODELIST",
         lambda each: hostlist.compress(n.name for n in each.nodes),
@@ -180,16 +197,27 @@ def main(words: Sequence[str]) -> int:
     args.refuse_operands()
     settings = args.load_site()
     with Client() as client:
-        every = client.nodes()
-    sys.stdout.writelines(listing(args, settings, every))
+        policy = Policy(client)
+        every = nodes.with_reservations(client.nodes(), policy.reservations)
+        if "reservation" not in args:
+            sys.stdout.writelines(listing(args, settings, every, policy.partitions))
+        elif policy.reservations:
+            sys.stdout.writelines(
+                reservations.table(policy.reservations, every, "noheader" not in args)
+            )
+        else:
+            sys.stdout.write(reservations.NONE)
     return 0
 
 
 def listing(
-    args: Arguments, settings: site.SiteSettings, every: Sequence[NodeInfo]
+    args: Arguments,
+    settings: site.SiteSettings,
+    every: Sequence[NodeInfo],
+    declared: Sequence[PartitionInfo] = (),
 ) -> Iterator[str]:
     wanted = args.items("partition")
-    known = partitions.every(settings, every).values()
+    known = partitions.every(settings, every, declared).values()
     shown = [each for each in known if not wanted or each.name in wanted]
     chosen = nodes.in_order(filter(_filter(args), every))
     columns = _columns(args, shown, chosen)
@@ -214,6 +242,8 @@ def _filter(args: Arguments) -> Callable[[NodeInfo], bool]:
     def is_chosen(node: NodeInfo) -> bool:
         is_up, use, state = node.state is NodeState.UP, nodes.use(node), nodes.state(node)
         flags = {"drain": node.drained, "no_respond": not is_up, "reboot": node.rebooting}
+        flags |= dict.fromkeys(("reserved", "resv"), isinstance(node, nodes.ReservedNode))
+        flags["maint"] = nodes.in_maintenance(node)
         has = {"all", use, state, nodes.STATES[use], nodes.STATES[state]}
         has |= {flag for flag, is_set in flags.items() if is_set}
         answers = "dead" not in args if is_up else "responding" not in args
@@ -247,22 +277,25 @@ def _lines(
 ) -> list[NodeGroup]:
     """Groups the nodes into lines. Nodes share a line unless a printed column tells them apart."""
     printed = [column.field for column in columns]
-    by_partition = any(field in _OF_PARTITIONS for field in printed)
+    of_partitions = [field for field in printed if field in _OF_PARTITIONS]
+    names_partitions = any(field.title == "PARTITION" for field in of_partitions)
     telling = _OF_NODES | _RANGED if "exact" in args else _OF_NODES
     splitting = [field for field in printed if field in telling]
     lines: dict[object, NodeGroup] = {}
-    seen: set[str] = set()
+    seen: set[object] = set()
     by_state = sorted(chosen, key=lambda node: [*nodes.STATES].index(nodes.state(node)))
     for partition in shown:
         members = [node for node in by_state if partition.has(node)]
         if "Node" in args:
             lines |= {(partition.name, n.name): NodeGroup(partition, [n], cluster) for n in members}
             continue
-        if by_partition and not members:
-            lines[partition.name] = NodeGroup(partition, [], cluster)
-        for node in (node for node in members if by_partition or node.name not in seen):
-            seen.add(node.name)
+        empty = NodeGroup(partition, [], cluster)
+        if names_partitions and not members:
+            lines[partition.name] = empty
+        kind = tuple(field.read(empty) for field in of_partitions)
+        for node in (node for node in members if (kind, node.name) not in seen):
+            seen.add((kind, node.name))
             alone = NodeGroup(partition, [node], cluster)
-            key = by_partition and partition.name, *(field.read(alone) for field in splitting)
+            key = kind, *(field.read(alone) for field in splitting)
             lines.setdefault(key, NodeGroup(partition, [], cluster)).nodes.append(node)
     return [each._replace(nodes=nodes.in_order(each.nodes)) for each in lines.values()]

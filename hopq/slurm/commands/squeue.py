@@ -19,11 +19,11 @@ SYNTAX = CommandSyntax(
     "squeue [OPTIONS]",
     """account,accounts,A= array,r clusters,cluster,M= format,o= Format,O= iterate,i= jobs,job,j?
     long,l me name,names,n= nodelist,nodes,node,w= noheader,h only-job-state
-    partition,partitions,p= qos,q= sort,S= start states,state,t= user,users,u=""",
+    partition,partitions,p= qos,q= reservation,R= sort,S= start states,state,t=
+    user,users,u=""",
     ignored="all,a array-unique federation hide local priority,P sibling",
     refused={
         "steps,s?": "hopq keeps no record of the steps that srun starts",
-        "reservation,R=": "hopq has no named reservations",
         "licenses,L=": "print them with -o %W",
         "noconvert": "sizes are printed in the largest unit that fits",
         "json?": "use `hopq jobs --json`",
@@ -60,6 +60,7 @@ def main(words: Sequence[str]) -> int:
     settings = args.load_site()
     columns, search, pause = _columns(args), _search(args), _pause(args)
     search.brief = "array" not in args
+    search.forecast = "start" in args or any(c.field in (fields.START, fields.END) for c in columns)
     sort = fields.FIELDS.order(args.value("sort") or ("S" if "start" in args else "P,t,-p"))
     with Client() as client:
         if "me" in args:

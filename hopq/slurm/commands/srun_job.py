@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from broker.protocol.states import Cause, State
 from hopq.client.client import Client
-from hopq.errors import HopqError
+from hopq.errors import HopqError, InvalidInput, Refused
 from hopq.slurm.errors import SlurmError
 from hopq.slurm.mapping import site
 from hopq.slurm.options.job_arguments import JobArguments
@@ -57,7 +57,10 @@ def submit_and_stream(args: JobArguments, command: Sequence[str]) -> int:
 
         spec = submission.spec(client)
         interrupt_on_termination()
-        status = ForegroundJob(client, temporary=False, on_submit=on_submit).run(spec)
+        try:
+            status = ForegroundJob(client, temporary=False, on_submit=on_submit).run(spec)
+        except (InvalidInput, Refused) as error:
+            raise error if jobs else submission.explained(error) from None
         if status and jobs and client.task(jobs[0]).cause is Cause.OUT_OF_MEMORY:
             return _OUT_OF_MEMORY
         return status

@@ -108,9 +108,10 @@ def line(columns: Sequence[Column[Row]], row: Row) -> str:
 
 
 class AccountingTable(Generic[Row]):
-    """A table of sacct, sacctmgr or sshare, in a format such as `JobID,State%20,JobName%-30`.
+    """A table of sacct and its relatives, in a format such as `JobID,State%20,JobName%-30`.
 
     With a `delimiter`, nothing is padded or cut. With `closed`, the delimiter also ends each line.
+    `aliases` has further names for fields, in lower case, each with the field's title.
     """
 
     def __init__(
@@ -119,8 +120,10 @@ class AccountingTable(Generic[Row]):
         wanted: Iterable[str],
         delimiter: str | None = None,
         closed: bool = False,
+        aliases: Mapping[str, str] = {},
     ) -> None:
-        by_name = {field.title.lower(): field for field in fields}
+        by_title = {field.title.lower(): field for field in fields}
+        by_name = by_title | {name: by_title[title.lower()] for name, title in aliases.items()}
         self._delimiter = delimiter
         self._end = (delimiter if delimiter is not None and closed else "") + "\n"
         self.fields: list[OutputField[Row]] = []
@@ -130,7 +133,7 @@ class AccountingTable(Generic[Row]):
             names = [name for name in by_name if start == "all" or name.startswith(start)]
             if not form or not names:
                 raise SlurmError(f"Invalid field requested: {quoted(item)}")
-            for name in names if start == "all" else [start if start in by_name else names[0]]:
+            for name in by_title if start == "all" else [start if start in by_name else names[0]]:
                 width = _width(form[3] or "") * (-1 if form[2] else 1)
                 self.fields.append(by_name[name]._replace(width=width or by_name[name].width))
 

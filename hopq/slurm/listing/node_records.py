@@ -1,7 +1,9 @@
 """Nodes as Slurm describes them."""
 
 from collections.abc import Iterable
+from typing import Any
 
+from broker.protocol.policy import ReservationInfo
 from broker.protocol.states import NodeState
 from broker.protocol.views import NodeInfo
 from hopq.slurm.notation.display import MIB, NULL, size
@@ -13,8 +15,32 @@ STATES = {
     "drained": "drain",
     "mixed": "mix",
     "allocated": "alloc",
+    "maint": "maint",
+    "reserved": "resv",
     "idle": "idle",
 }
+
+
+class ReservedNode(NodeInfo):
+    """A node that is in an advance reservation which has begun."""
+
+    maintenance: bool
+
+
+def with_reservations(
+    nodes: Iterable[NodeInfo], reservations: Iterable[ReservationInfo]
+) -> list[NodeInfo]:
+    """Returns the nodes, with a `ReservedNode` in place of each that is reserved now."""
+    found = {node.name: node for node in nodes}
+    for each in sorted(reservations, key=lambda each: each.maintenance):  # maintenance prevails
+        for name in found.keys() & (each.nodes or found) if each.active else ():
+            fields: dict[str, Any] = dict(found[name]) | {"maintenance": each.maintenance}
+            found[name] = ReservedNode.model_construct(**fields)
+    return list(found.values())
+
+
+def in_maintenance(node: NodeInfo) -> bool:
+    return isinstance(node, ReservedNode) and node.maintenance
 
 
 def use(node: NodeInfo) -> str:
@@ -29,17 +55,26 @@ def use(node: NodeInfo) -> str:
 def state(node: NodeInfo) -> str:
     if node.drained:
         return "drained" if use(node) in ("idle", "down") else "draining"
+    if use(node) == "idle" and isinstance(node, ReservedNode):
+        return "maint" if node.maintenance else "reserved"
     return use(node)
 
 
 def mark(node: NodeInfo) -> str:
-    """Returns the suffix of the node's state: `@` if it is to reboot, `*` if it does not answer."""
+    """Returns the suffix of the node's state.
+
+    It is `$` in a maintenance window, `@` if the node is to reboot, and `*` if it does not answer.
+    """
+    if in_maintenance(node) and state(node) != "maint":
+        return "$"
     return "@" if node.rebooting else "" if node.state is NodeState.UP else "*"
 
 
 def flags(node: NodeInfo) -> list[str]:
     every = {
         "DRAIN": node.drained,
+        "MAINTENANCE": in_maintenance(node),
+        "RESERVED": isinstance(node, ReservedNode),
         "REBOOT_REQUESTED": node.rebooting,
         "NOT_RESPONDING": node.state is not NodeState.UP,
     }

@@ -39,8 +39,9 @@ class SubmittedStep:
         self.job = overview.job
         self.step = step
         self.attributes = SlurmAttributes.of(self.job.annotations)
-        named = self.attributes.partition or (step.label or {}).get(LABEL)
+        named = step.partition or self.attributes.partition or (step.label or {}).get(LABEL)
         self.partition = named or site.default_partition
+        self.account = step.project or self.attributes.account
         self.qos = self.attributes.qos or DEFAULT_QOS
 
     @cached_property
@@ -62,6 +63,7 @@ class SlurmRecord:
     own_limit: float | None  # a time limit that overrides the step's
     state: str
     reason: str
+    is_earlier: bool = False  # it is of an attempt after which the task was queued again
 
     @property
     def job(self) -> JobInfo:
@@ -167,8 +169,7 @@ class SlurmRecord:
 
     @property
     def restarts(self) -> int:
-        """The number of earlier attempts. One that is on its way to a node does not count."""
-        return max((self.task.attempt or 0) - bool(self.task.node), 0)
+        return restarts_of(self.task)
 
     @property
     def eligible(self) -> datetime | None:
@@ -185,7 +186,8 @@ class SlurmRecord:
 
     @property
     def expected_start(self) -> datetime | None:
-        return self.started or self._deferred_to
+        forecast = self.task.waiting.start if self.state == PENDING and self.task.waiting else None
+        return self.started or forecast or self._deferred_to
 
     @property
     def started(self) -> datetime | None:
@@ -253,7 +255,9 @@ class SlurmRecord:
         """hopq's own explanation of what is wrong, which Slurm's reasons cannot express."""
         task = self.task
         is_stuck = self.reason in _STUCK or (task.hold and task.hold.kind is HoldKind.SYSTEM)
-        return task.waiting.detail if task.waiting and is_stuck else task.error or ""
+        if task.waiting and (is_stuck or task.waiting.rule):
+            return task.waiting.detail
+        return task.error or ""
 
     @property
     def gres(self) -> str:
@@ -297,6 +301,11 @@ class SlurmRecord:
         task, index = self.task, self.indices.at(0)
         values = {"job": self.job.id, "task": task.id, "attempt": task.attempt, "node": task.node}
         return os.path.join(self.step.cwd or "", fill_path(template, index=index, **values))
+
+
+def restarts_of(task: TaskInfo) -> int:
+    """Returns the number of earlier attempts. One that is on its way to a node does not count."""
+    return max((task.attempt or 0) - bool(task.node), 0)
 
 
 def _number(attribute: str) -> int | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from hopq.slurm.listing.columns import OutputField
 from hopq.slurm.listing.records import SlurmRecord
-from hopq.slurm.mapping.job_states import CANCELLED, COMPLETED, LIVE, PENDING
+from hopq.slurm.mapping.job_states import CANCELLED, COMPLETED, LIVE, PENDING, REQUEUED
 from hopq.slurm.notation.display import cpu_time, duration, moment, size, unix_ids
 
 Read = Callable[[SlurmRecord], object]
@@ -12,6 +12,7 @@ Read = Callable[[SlurmRecord], object]
 USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 BRIEF = "JobID,State,ExitCode"
 
+_STOPPED = (CANCELLED, "TIMEOUT", "PREEMPTED", REQUEUED)
 # hopq does not measure these. They are empty, as under a Slurm that gathers no such figures.
 _UNMEASURED = {
     "AdminComment": 14, "AveCPU": 10, "AveCPUFreq": 10, "AveDiskRead": 14, "AveDiskWrite": 14,
@@ -20,7 +21,7 @@ _UNMEASURED = {
     "MaxDiskWriteNode": 16, "MaxDiskWriteTask": 16, "MaxPages": 8, "MaxPagesNode": 12,
     "MaxPagesTask": 14, "MaxRSSTask": 10, "MaxVMSize": 10, "MaxVMSizeNode": 14,
     "MaxVMSizeTask": 14, "MinCPU": 10, "MinCPUNode": 10, "MinCPUTask": 10, "ReqCPUFreq": 10,
-    "ReqCPUFreqGov": 13, "ReqCPUFreqMax": 13, "ReqCPUFreqMin": 13, "Reservation": 20,
+    "ReqCPUFreqGov": 13, "ReqCPUFreqMax": 13, "ReqCPUFreqMin": 13,
     "SystemCPU": 10, "TRESUsageInAve": 14, "TRESUsageInMax": 14, "TRESUsageInMaxNode": 18,
     "TRESUsageInMaxTask": 18, "TRESUsageInMin": 14, "TRESUsageInMinNode": 18,
     "TRESUsageInMinTask": 18, "TRESUsageInTot": 14, "TRESUsageOutAve": 15, "TRESUsageOutMax": 15,
@@ -48,9 +49,9 @@ def _raw_id(record: SlurmRecord) -> str:
 
 
 def _job_exit(record: SlurmRecord) -> str:
-    """Returns ExitCode. As in Slurm, the signal of a cancel or a timeout shows only in the step."""
+    """Returns ExitCode. As in Slurm, the signal that stopped a job shows only in the step."""
     code, signal = record.exit
-    return f"{code}:{0 if record.state in (CANCELLED, 'TIMEOUT') else signal}"
+    return f"{code}:{0 if record.state in _STOPPED else signal}"
 
 
 def _step_state(record: SlurmRecord) -> str:
@@ -94,7 +95,7 @@ def fields(
         return width, read, _nothing
 
     table: dict[str, tuple[int, Read, Read]] = {
-        "Account": both(10, lambda r: r.attributes.account),
+        "Account": both(10, lambda r: r.common.account),
         "AllocCPUS": both(10, lambda r: r.shown_cpus),
         "AllocNodes": both(10, lambda r: int(bool(r.node))),
         "AllocTRES": both(10, lambda r: _tres(r, granted=True) if r.node else ""),
@@ -133,6 +134,7 @@ def fields(
         "ReqMem": job(10, lambda r: amount(r.asked_memory or r.step.memory, "M") or "0"),
         "ReqNodes": both(8, lambda _: 1),
         "ReqTRES": job(10, _tres),
+        "Reservation": job(20, lambda r: r.step.reservation or ""),
         "Reserved": job(10, _waited),
         "Restarts": job(8, lambda r: r.restarts),
         "Start": both(19, _start),

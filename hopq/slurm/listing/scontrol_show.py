@@ -9,7 +9,7 @@ from hopq.slurm.listing import node_records as nodes
 from hopq.slurm.listing import squeue_fields
 from hopq.slurm.listing.records import SlurmRecord
 from hopq.slurm.listing.search import MIN_JOB_AGE
-from hopq.slurm.mapping.partitions import Partition
+from hopq.slurm.mapping.partitions import Partition, has_qos
 from hopq.slurm.mapping.site import SiteSettings
 from hopq.slurm.notation import hostlist, ids
 from hopq.slurm.notation.display import NULL, duration, moment, unix_ids
@@ -44,7 +44,7 @@ def job(record: SlurmRecord) -> Lines:
         {
             "Priority": record.priority,
             "Nice": -(step.priority or 0),
-            "Account": attributes.account or NULL,
+            "Account": record.common.account or NULL,
             "QOS": record.common.qos,
             "WCKey": attributes.wckey or None,
         },
@@ -94,6 +94,7 @@ def job(record: SlurmRecord) -> Lines:
             "MinTmpDiskNode": 0,
         },
         {"Features": attributes.constraint or NULL},
+        {"Reservation": step.reservation or None},
         {
             "OverSubscribe": squeue_fields.sharing(record),
             "Contiguous": 0,
@@ -151,15 +152,34 @@ def partition(each: Partition, every: Sequence[NodeInfo]) -> Lines:
     cpus, memory, gpus = (
         sum(getattr(n, key) for n in members) for key in ("cpus", "memory", "gpus")
     )
+    users, projects = (each.rules.users, each.rules.projects) if each.rules else (None, None)
+    is_open = users is None and projects is None
     return [
         {"PartitionName": each.name},
-        {"AllowGroups": "ALL", "AllowAccounts": "ALL", "AllowQos": "ALL"},
-        {"AllocNodes": "ALL", "Default": "YES" if each.is_default else "NO", "QoS": "N/A"},
-        {"DefaultTime": "NONE", "Hidden": "NO"},
-        {"MaxNodes": 1, "MaxTime": "UNLIMITED", "MinNodes": 0, "MaxCPUsPerNode": "UNLIMITED"},
+        {
+            "AllowGroups": "ALL",
+            "AllowAccounts": "ALL" if is_open else ",".join(projects or ()) or NULL,
+            "AllowUsers": None if is_open else ",".join(users or ()) or NULL,  # hopq's own key
+            "AllowQos": "ALL",
+        },
+        {
+            "AllocNodes": "ALL",
+            "Default": "YES" if each.is_default else "NO",
+            "QoS": each.name if each.rules and has_qos(each.rules) else "N/A",
+        },
+        {
+            "DefaultTime": duration(each.default_time) if each.default_time else "NONE",
+            "Hidden": "NO",
+        },
+        {
+            "MaxNodes": 1,
+            "MaxTime": duration(each.max_time),
+            "MinNodes": 0,
+            "MaxCPUsPerNode": "UNLIMITED",
+        },
         {"Nodes": hostlist.compress(member.name for member in members) or NULL},
         {"PriorityJobFactor": 1, "PriorityTier": 1, "RootOnly": "NO", "OverSubscribe": "NO"},
-        {"OverTimeLimit": "NONE", "PreemptMode": "OFF"},
+        {"OverTimeLimit": "NONE", "PreemptMode": each.preempt_mode},
         {"State": "UP", "TotalCPUs": cpus, "TotalNodes": len(members)},
         {"DefMemPerNode": "UNLIMITED", "MaxMemPerNode": "UNLIMITED"},
         {"TRES": nodes.tres(cpus, memory, gpus, node=len(members), billing=cpus) or NULL},
@@ -169,14 +189,13 @@ def partition(each: Partition, every: Sequence[NodeInfo]) -> Lines:
 def configuration(site: SiteSettings) -> str:
     """Returns `scontrol show config`: the settings that tools read, with values that fit hopq."""
     settings = {
-        "AccountingStorageEnforce": "none",
         "AccountingStorageType": "accounting_storage/hopq",
         "ClusterName": site.cluster_name,
         "JobRequeue": 1,
         "MaxArraySize": ids.MAX_ARRAY_SIZE,
         "MinJobAge": f"{MIN_JOB_AGE} sec",
         "MpiDefault": "none",
-        "PreemptMode": "OFF",
+        "PreemptMode": "REQUEUE",
         "SchedulerType": "sched/hopq",
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU_MEMORY",

@@ -7,11 +7,13 @@ from typing import Self
 
 from broker.protocol.ids import JobId, Selector
 from broker.protocol.indices import IndexSet
-from broker.protocol.overview import Overview
+from broker.protocol.overview import Overview, TaskGroup
+from broker.protocol.views import TaskInfo
 from hopq.client.client import Client
-from hopq.slurm.listing.records import SlurmRecord, SubmittedStep
+from hopq.slurm.listing.records import SlurmRecord, SubmittedStep, restarts_of
 from hopq.slurm.mapping import job_states
 from hopq.slurm.mapping.attributes import stored_name
+from hopq.slurm.mapping.policy import Policy
 from hopq.slurm.mapping.site import SiteSettings
 from hopq.slurm.notation import hostlist, ids
 from hopq.slurm.notation.display import user_named
@@ -40,10 +42,13 @@ class JobSearch:
     names: Collection[str] = ()
     partitions: Collection[str] = ()
     accounts: Collection[str] = ()
+    reservations: Collection[str] = ()
     qos: Collection[str] = ()
     wckeys: Collection[str] = ()
     nodes: Collection[str] = ()
-    brief: bool = False  # as for `Client.overview`
+    brief: bool = False  # these two are as for `Client.overview`
+    forecast: bool = False
+    with_earlier: bool = False  # each task's earlier attempts come before its record
 
     @classmethod
     def from_arguments(
@@ -57,6 +62,7 @@ class JobSearch:
             names=args.items("name"),
             partitions=args.items("partition"),
             accounts=args.items("account") + args.items("accounts"),
+            reservations=args.items("reservation"),
             qos=args.items("qos"),
             wckeys=args.items("wckey") + args.items("wckeys"),
             nodes=set(hostlist.expand(args.value("nodelist") or "")),
@@ -73,31 +79,40 @@ class JobSearch:
             *map(str, _once_each(self.selectors)),
             user=_only(self.users),
             name=_only(self.names),
-            state=job_states.sources(self.states),
+            # Whatever an earlier attempt came to, its task may be in any state by now.
+            state=None if self.with_earlier and with_ended else job_states.sources(self.states),
             all=with_ended,
             since=self.since if with_ended else None,
             brief=self.brief,
+            forecast=self.forecast,
         )
+        policy = Policy(client)
         for _, parts in groupby(overviews, lambda each: each.job.id):
-            records = (self._records(client, site, part) for part in parts)
+            records = (self._records(client, site, policy, part) for part in parts)
             yield from _merge_unstarted(chain.from_iterable(records))
 
     def _records(
-        self, client: Client, site: SiteSettings, overview: Overview
+        self, client: Client, site: SiteSettings, policy: Policy, overview: Overview
     ) -> Iterator[SlurmRecord]:
         steps = {step.name: step for step in overview.steps}
         # By step and by the options that tasks have in place of the step's. None if not wanted.
         variants: dict[tuple[str, str], SubmittedStep | None] = {}
-        for group in overview.groups:
+        for group, is_earlier in _groups(client, overview, self.with_earlier):
             if (key := (group.step, repr(group.first.options))) not in variants:
                 made = SubmittedStep(client, site, overview, group.first.asked(steps[group.step]))
                 variants[key] = made if self._wants(made) else None
-            common = variants[key]
-            state, reason = job_states.state_and_reason(overview.job, group.first)
-            if common is None or (self.states and state not in self.states):
+            if (common := variants[key]) is None:
+                continue
+            if is_earlier:
+                state, reason = job_states.of_earlier_attempt(group.first)
+            else:
+                state, reason = job_states.state_and_reason(
+                    overview.job, group.first, common.step.reservation, policy.is_maintenance
+                )
+            if self.states and state not in self.states:
                 continue
             record = SlurmRecord(
-                common, group.first, group.indices, group.time_limit, state, reason
+                common, group.first, group.indices, group.time_limit, state, reason, is_earlier
             )
             if self.nodes and record.node not in self.nodes:
                 continue
@@ -110,13 +125,46 @@ class JobSearch:
             ([*map(stored_name, self.names)], [each.job.name]),
             (self.partitions, each.partition.split(",")),
             ([*map(stored_name, self.wckeys)], [each.attributes.wckey]),
-            (
-                [stored_name(name).lower() for name in self.accounts],
-                [each.attributes.account.lower()],
-            ),
+            ([stored_name(name).lower() for name in self.accounts], [each.account.lower()]),
+            (self.reservations, [each.step.reservation]),
             ([stored_name(name).lower() for name in self.qos], [each.qos.lower()]),
         )
         return all(not wanted or any(map(wanted.__contains__, has)) for wanted, has in tests)
+
+
+def _groups(
+    client: Client, overview: Overview, with_earlier: bool
+) -> Iterator[tuple[TaskGroup, bool]]:
+    """Yields the groups of an overview, each with whether it is an earlier attempt.
+
+    The attempts of a step are fetched together, and only for the tasks that have run again.
+    """
+    for step, each_group in groupby(overview.groups, lambda group: group.step):
+        groups = list(each_group)
+        rerun = [group for group in groups if with_earlier and restarts_of(group.first)]
+        attempts = _attempts(client, overview, step, rerun)
+        index, attempt = next(attempts, (0, None))
+        for group in groups:
+            while attempt and index in group.indices:
+                if (attempt.attempt or 0) <= restarts_of(group.first):
+                    own = IndexSet([range(index, index + 1)])
+                    yield TaskGroup(step=step, indices=own, first=attempt), True
+                index, attempt = next(attempts, (0, None))
+            yield group, False
+
+
+def _attempts(
+    client: Client, overview: Overview, step: str, groups: Sequence[TaskGroup]
+) -> Iterator[tuple[int, TaskInfo]]:
+    """Yields the attempts of these groups' tasks that have ended, each after its index."""
+    if not groups:
+        return
+    is_array = any(each.is_array for each in overview.steps if each.name == step)
+    indices = IndexSet(piece for group in groups for piece in group.indices.pieces)
+    for each in client.attempts(
+        str(Selector(overview.job.id, step, indices if is_array else None))
+    ):
+        yield int(each.id.rpartition("_")[2]) if is_array else indices.at(0), each
 
 
 def _only(choices: Collection[str]) -> str | None:
@@ -145,7 +193,7 @@ def _once_each(selectors: Iterable[Selector]) -> list[Selector]:
 def _merge_unstarted(records: Iterable[SlurmRecord]) -> Iterator[SlurmRecord]:
     alike: dict[object, tuple[SlurmRecord, list[range]]] = {}
     for record in records:
-        if record.started or not record.step.is_array:
+        if record.started or record.is_earlier or not record.step.is_array:
             yield record
         else:
             asked = record.own_limit, repr(record.task.options)

@@ -72,17 +72,19 @@ NUMBER = OutputField[SlurmRecord]("JOBID", lambda r: r.number)
 INDEX = OutputField[SlurmRecord](
     "ARRAY_TASK_ID", lambda r: r.index_text or _NONE, sort_key=lambda r: r.sort_key[2]
 )
+START = _time("START_TIME", lambda r: r.expected_start)
+END = OutputField[SlurmRecord]("END_TIME", _end, sort_key=lambda r: r.expected_end or _NEVER)
 STDIN = OutputField[SlurmRecord]("STDIN", lambda r: r.streams()[0])
 STDOUT = OutputField[SlurmRecord]("STDOUT", lambda r: r.streams()[1] or NULL)
 STDERR = OutputField[SlurmRecord]("STDERR", lambda r: r.streams()[2] or NULL)
 
 # In the order of `%all`.
 _TABLE: dict[str, OutputField[SlurmRecord]] = {
-    "%a account": OutputField("ACCOUNT", lambda r: r.attributes.account or NULL),
+    "%a account": OutputField("ACCOUNT", lambda r: r.common.account or NULL),
     "%b tres-per-node gres": OutputField("TRES_PER_NODE", lambda r: r.gres or _NONE),
     "%c mincpus": OutputField("MIN_CPUS", lambda r: r.cpus_per_rank),
     "%d mintmpdisk": _always("MIN_TMP_DISK", 0),
-    "%e endtime": OutputField("END_TIME", _end, sort_key=lambda r: r.expected_end or _NEVER),
+    "%e endtime": END,
     "%f feature": OutputField("FEATURES", lambda r: r.attributes.constraint or NULL),
     "%g groupname": OutputField("GROUP", lambda r: unix_ids(r.job.owner).group),
     "%h oversubscribe": OutputField("OVER_SUBSCRIBE", sharing),
@@ -98,7 +100,7 @@ _TABLE: dict[str, OutputField[SlurmRecord]] = {
     "%r reason": OutputField("REASON", lambda r: r.reason),
     "%t statecompact": OutputField("ST", lambda r: CODES[r.state]),
     "%u username": OutputField("USER", lambda r: r.job.owner),
-    "%v reservation": _always("RESERVATION", NULL),
+    "%v reservation": OutputField("RESERVATION", lambda r: r.step.reservation or NULL),
     "%w wckey": OutputField("WCKEY", lambda r: r.attributes.wckey or NULL),
     "%x excnodes": OutputField("EXC_NODES", lambda r: hostlist.compress(r.step.not_on_node or ())),
     "%y nice": OutputField("NICE", lambda r: -(r.step.priority or 0)),
@@ -121,7 +123,7 @@ _TABLE: dict[str, OutputField[SlurmRecord]] = {
     "%P partition": OutputField("PARTITION", lambda r: r.common.partition),
     "%Q prioritylong": OutputField("PRIORITY", lambda r: r.priority),
     "%R reasonlist": OutputField("NODELIST(REASON)", _nodes_or_reason),
-    "%S starttime": _time("START_TIME", lambda r: r.expected_start),
+    "%S starttime": START,
     "%T state": OutputField("STATE", lambda r: r.state),
     "%U userid": OutputField("UID", lambda r: unix_ids(r.job.owner).uid),
     "%V submittime": _time("SUBMIT_TIME", lambda r: r.job.submitted),

@@ -8,6 +8,7 @@ from broker.protocol import limits
 from broker.protocol.text import printable
 
 DEFAULT_QOS = "normal"
+ROOT_ACCOUNT = "root"  # the top of Slurm's tree of accounts, and here also work with no project
 COMMENT_CHARS = 1_024
 
 _PREFIX = "slurm."
@@ -31,8 +32,9 @@ def shortened(text: str, most: int) -> str:
 class SlurmAttributes(NamedTuple):
     """The public attributes of a job, stored in its annotations as `slurm.FIELD`.
 
-    All are empty for a job that came from hopq's own commands. `cpus`, `memory`, `gpus` and
-    `minutes` are as they were submitted. Their current values are in the job's step.
+    All are empty for a job that came from hopq's own commands. `partition`, `account`, `cpus`,
+    `memory`, `gpus` and `minutes` are as they were submitted. The job's step has their current
+    values, except for a partition that is only labels.
     """
 
     command: str = ""  # sbatch or srun

@@ -1,10 +1,10 @@
 """Slurm's names for the states of jobs, and for the reasons behind them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from broker.protocol.conditions import Milestone
 from broker.protocol.states import Cause, HoldKind, Reason, State, StopKind
-from broker.protocol.views import Hold, JobInfo, TaskInfo
+from broker.protocol.views import Hold, JobInfo, TaskInfo, Waiting
 from hopq.slurm.errors import SlurmError, quoted
 
 PENDING = "PENDING"
@@ -13,9 +13,11 @@ COMPLETING = "COMPLETING"
 COMPLETED = "COMPLETED"
 CANCELLED = "CANCELLED"
 FAILED = "FAILED"
+REQUEUED = "REQUEUED"
 LIVE = frozenset({PENDING, RUNNING, COMPLETING})
 
-# No job here is ever in the states from SUSPENDED on, but a filter may name them.
+# Only an earlier attempt is PREEMPTED or REQUEUED. No job here is ever in the other states from
+# SUSPENDED on, but a filter may name them.
 CODES = {
     PENDING: "PD", RUNNING: "R", COMPLETING: "CG", COMPLETED: "CD", CANCELLED: "CA", FAILED: "F",
     "TIMEOUT": "TO", "NODE_FAIL": "NF", "OUT_OF_MEMORY": "OOM",
@@ -43,6 +45,7 @@ _ENDINGS = {
     Cause.TIME_LIMIT: ("TIMEOUT", "TimeLimit"),
     Cause.OUT_OF_MEMORY: ("OUT_OF_MEMORY", "OutOfMemory"),
     Cause.NODE_LOST: ("NODE_FAIL", "NodeDown"),
+    Cause.PREEMPTED: ("PREEMPTED", "None"),
 }
 _REASONS = {
     Reason.RESOURCES: "Resources",
@@ -56,6 +59,31 @@ _REASONS = {
     Reason.NODES_UNAVAILABLE: "ReqNodeNotAvail",
     Reason.IMPOSSIBLE: "BadConstraints",
 }
+# The reasons for the site's rules, by the table of the settings and the end of the rule's key.
+_RULES = {
+    "partitions": {
+        ".per_user.max_tasks": "QOSMaxJobsPerUserLimit",
+        ".per_user.max_cpus": "QOSMaxCpuPerUserLimit",
+        ".per_user.max_gpus": "QOSMaxGRESPerUser",
+        ".per_user.max_memory": "QOSMaxMemoryPerUser",
+        ".total.max_tasks": "QOSGrpJobsLimit",
+        ".total.max_cpus": "QOSGrpCpuLimit",
+        ".total.max_gpus": "QOSGrpGRES",
+        ".total.max_memory": "QOSGrpMemLimit",
+        ".users": "AccountNotAllowed",
+        ".projects": "AccountNotAllowed",
+        "": "PartitionConfig",
+    },
+    "projects": {
+        ".max_tasks": "AssocGrpJobsLimit",
+        ".max_cpus": "AssocGrpCpuLimit",
+        ".max_gpus": "AssocGrpGRES",
+        ".max_memory": "AssocGrpMemLimit",
+        ".cpu_hours": "AssocGrpCPUMinutesLimit",
+        ".gpu_hours": "AssocGrpGRESMinutes",
+        "": "InvalidAccount",
+    },
+}
 _SOURCES = {
     PENDING: (State.QUEUED, State.HELD),
     RUNNING: (State.RUNNING,),
@@ -65,8 +93,10 @@ _SOURCES = {
 }
 
 
-def state_and_reason(job: JobInfo, task: TaskInfo) -> tuple[str, str]:
-    """Returns Slurm's state and reason for a task."""
+def state_and_reason(
+    job: JobInfo, task: TaskInfo, reservation: str | None, is_maintenance: Callable[[str], bool]
+) -> tuple[str, str]:
+    """Returns Slurm's state and reason for a task, which asks to run in `reservation`."""
     is_requeued = job.stop is not None and job.stop.kind is StopKind.REQUEUE
     match task.state:
         case State.RUNNING:
@@ -88,7 +118,26 @@ def state_and_reason(job: JobInfo, task: TaskInfo) -> tuple[str, str]:
         return CANCELLED, "None"
     if task.hold:
         return PENDING, _held(task.hold)
-    return PENDING, _REASONS[task.waiting.reason] if task.waiting else "None"
+    return PENDING, _waiting(task.waiting, reservation, is_maintenance) if task.waiting else "None"
+
+
+def of_earlier_attempt(attempt: TaskInfo) -> tuple[str, str]:
+    """Returns Slurm's state and reason for an attempt after which its task was queued again."""
+    if attempt.cause is Cause.CANCELED and attempt.stop and attempt.stop.kind is StopKind.REQUEUE:
+        return REQUEUED, "None"
+    return _ENDINGS[attempt.cause] if attempt.cause else (COMPLETED, "None")
+
+
+def _waiting(waiting: Waiting, own: str | None, is_maintenance: Callable[[str], bool]) -> str:
+    table, _, rest = (waiting.rule or "").partition(".")
+    if table in _RULES:
+        return next(reason for end, reason in _RULES[table].items() if rest.endswith(end))
+    if table != "reservation":
+        return _REASONS[waiting.reason]
+    if rest == own:
+        return "Reservation"
+    why = "Reserved for maintenance" if is_maintenance(rest) else "May be reserved for other job"
+    return f"ReqNodeNotAvail, {why}"
 
 
 def _held(hold: Hold) -> str:

@@ -96,6 +96,14 @@ def unix_ids(user: str) -> UnixIds:
         return UnixIds(entry.pw_uid, entry.pw_gid, str(entry.pw_gid))
 
 
+def full_name(user: str) -> str:
+    """Returns the user's full name, if this machine knows it."""
+    try:
+        return pwd.getpwnam(user).pw_gecos.partition(",")[0]
+    except (KeyError, ValueError):
+        return ""
+
+
 def user_named(word: str) -> str:
     """Returns the user's name, given a name or a numeric uid."""
     try:

@@ -1,4 +1,4 @@
-"""Parses sacct's --starttime and --endtime."""
+"""Parses the times that begin and end a period of sacct or sreport."""
 
 import re
 from datetime import date, datetime, time, timedelta
@@ -7,12 +7,16 @@ from hopq.slurm.errors import SlurmError, quoted
 
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
 _HOURS = {"today": 0, "midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
-_DAY = r"([0-9]{4})-([0-9]{2})-([0-9]{2})|([0-9]{2})[/.]?([0-9]{2})(?:[/.]?([0-9]{2}))?"
+_DAY = (
+    r"([0-9]{4})-([0-9]{2})-([0-9]{2})"
+    # Beside a separator, a month or a day may have one digit.
+    r"|([0-9]{2}|[0-9](?=[/.]))[/.]?([0-9]{2}|(?<=[/.])[0-9])(?:[/.]?([0-9]{2}))?"
+)
 _CLOCK = r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))? ?(am|pm)?"
 
 
 def parse(text: str, now: datetime) -> float:
-    """Returns seconds since 1970. `now` is local, and supplies a missing day or year."""
+    """Returns seconds since 1970. `now` supplies the zone, and a missing day or year."""
     try:
         return max(_parse(text.strip().lower(), now), 0)
     except (ValueError, OverflowError):
@@ -29,9 +33,9 @@ def _parse(text: str, now: datetime) -> float:
             raise ValueError(text)
         return now.timestamp() + int(offset[1] or 0) * units[0]
     if text in _HOURS:
-        return datetime.combine(now, time(_HOURS[text])).timestamp()
+        return datetime.combine(now, time(_HOURS[text]), now.tzinfo).timestamp()
     if text == "tomorrow":
-        return datetime.combine(now + timedelta(1), time()).timestamp()
+        return datetime.combine(now + timedelta(1), time(), now.tzinfo).timestamp()
     match = re.fullmatch(f"(?:{_DAY})?(?:(?:^|[t -]){_CLOCK})?", text)
     if not match or not text:
         raise ValueError(text)
@@ -43,4 +47,4 @@ def _parse(text: str, now: datetime) -> float:
     hour, minute, second = (int(part or 0) for part in match.group(7, 8, 9))
     if match[10]:
         hour = (hour % 12 if hour <= 12 else 24) + 12 * (match[10] == "pm")
-    return datetime.combine(day, time(hour, minute, second)).timestamp()
+    return datetime.combine(day, time(hour, minute, second), now.tzinfo).timestamp()

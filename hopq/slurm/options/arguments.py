@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hopq.slurm.errors import SlurmError, quoted
@@ -46,11 +46,11 @@ class Arguments:
         if self.words:
             raise SlurmError(f"Unrecognized option: {quoted(self.words[0])}")
 
-    def load_site(self) -> site.SiteSettings:
-        """Returns the site's settings, after checking that --clusters names no other cluster."""
+    def load_site(self, clusters: Iterable[str] = ()) -> site.SiteSettings:
+        """Returns the site's settings, after checking that no other cluster is named."""
         settings = site.load()
         own = settings.cluster_name
-        for name in self.items("clusters"):
+        for name in filter(None, [*self.items("clusters"), *clusters]):
             if name.lower() not in ("all", "-1", own.lower()):
                 raise SlurmError(f"No cluster {quoted(name)} is known; this one is {own}")
         return settings
@@ -92,6 +92,14 @@ class CommandSyntax(NamedTuple):
             short = next((f"-{name}, " for name in rest if len(name) == 1), "    ")
             lines.append(f"  {short}--{long}" + {"=": "=VALUE", "?": "[=VALUE]"}.get(entry[-1], ""))
         return "\n".join(lines)
+
+
+def abbreviated(word: str, known: Collection[str], what: str) -> str:
+    """Returns the first known word that `word` spells, in any case, or abbreviates."""
+    for each in known:
+        if word and each.lower().startswith(word.lower()):
+            return each
+    raise SlurmError(f"the {what} {quoted(word)} is not supported; hopq has {', '.join(known)}")
 
 
 def split_ids(lists: Iterable[str]) -> list[str]:

@@ -19,8 +19,8 @@ _HONOURED = """
     gpus-per-task= gres= help,h hold,H input,i= job-name,J= licenses,L= mail-type= mem=
     mem-per-cpu= mem-per-gpu= mincpus= nice? nodefile,F= nodelist,w= nodes,N= ntasks,n=
     ntasks-per-gpu= ntasks-per-node,tasks-per-node= open-mode= output,o= overcommit,O partition,p=
-    priority= propagate? qos,q= quiet,Q signal= test-only time,t= tres-per-task= usage version,V
-    wckey=
+    priority= propagate? qos,q= quiet,Q reservation= signal= test-only time,t= tres-per-task=
+    usage version,V wckey=
 """
 _HOPQS_OWN = "no-pin scratch"  # Slurm has no such options, but lets a site's plugins add some
 _IGNORED = """
@@ -45,7 +45,6 @@ _REFUSED = {
     "uid=": _AS_OWNER,
     "gpus-per-socket=": "sockets are not counted; use --gpus",
     "reboot": "only `hopq node reboot` restarts a node",
-    "reservation=": "there are no reservations by name; label the nodes, and use --partition",
 }
 _MEMORY = {"mem", "mem-per-cpu", "mem-per-gpu"}
 # The options in each group exclude one another, so a later one replaces an earlier one.

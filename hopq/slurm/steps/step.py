@@ -183,6 +183,9 @@ class SrunStep:
             "STEP_NODELIST NODELIST JOB_NODELIST": self._node,
             "GTIDS": ",".join(map(str, range(plan.ranks))),
         }
+        # These are for a job from `hopq submit`, which has no launcher to set them.
+        for name, own in (("JOB_PARTITION", "HOPQ_PARTITION"), ("JOB_ACCOUNT", "HOPQ_PROJECT")):
+            groups |= {name: self._own[own]} if own in self._own else {}
         if "preserve-env" not in self._args:
             groups["NTASKS NPROCS TASKS_PER_NODE"] = plan.ranks
         if "cpus-per-task" in self._args:

@@ -6,7 +6,8 @@ submitted with, so `srun` must go on understanding its variables.
 
 A second piece of shell code travels in HOPQ_BATCH_END. A keeper that finds that variable gives the
 job a private folder, HOPQ_BATCH_FOLDER, and runs the code if hopq has stopped the job. Such a job
-is also told the memory and the time limit of its attempt, which may have changed since the submit.
+is also told the memory, the time limit and the reservation of its attempt, which may have changed
+since the submit.
 """
 
 import re
@@ -92,6 +93,14 @@ if [ $hopq_size -gt 0 ] && [ "$HOPQ_CPUS $hopq_size" != "{cpus} {mebibytes}" ]; 
 fi
 unset HOPQ_BATCH_SECONDS HOPQ_BATCH_MEBIBYTES
 """
+# Likewise. A partition that is only labels is not the scheduler's, and so stays as submitted.
+_PRESENT_POLICY = """
+[ -z "$HOPQ_PARTITION" ] || export SLURM_JOB_PARTITION="$HOPQ_PARTITION"
+[ -z "$HOPQ_PROJECT" ] || export SLURM_JOB_ACCOUNT="$HOPQ_PROJECT"
+export SLURM_JOB_RESERVATION="${HOPQ_BATCH_RESERVATION-$SLURM_JOB_RESERVATION}"
+[ -n "$SLURM_JOB_RESERVATION" ] || unset SLURM_JOB_RESERVATION
+unset HOPQ_BATCH_RESERVATION
+"""
 # Chooses the shell for --wrap as a keeper does for `--shell`, so that `module` is found.
 _SHELL_OF_A_COMMAND = """
 hopq_shell=/bin/sh
@@ -126,6 +135,7 @@ case $HOPQ_CAUSE in
     finished) exit;;
     time_limit) hopq_why=' DUE TO TIME LIMIT';;
     requeued) hopq_why=' DUE TO JOB REQUEUE';;
+    preempted) hopq_why=' DUE TO PREEMPTION';;
     node_lost) hopq_why=' DUE TO NODE FAILURE';;
 esac
 set -- "*** JOB $SLURM_JOB_ID ON $HOPQ_NODE CANCELLED AT $(command -p date +%FT%T)$hopq_why ***"
@@ -225,6 +235,7 @@ class Launcher(NamedTuple):
                 cpus=self.cpus,
                 mebibytes=self.mebibytes,
             ),
+            _PRESENT_POLICY,
             *self._redirections(),
             _FOLDER,
             self._choose_program(),

@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from broker.protocol.states import NodeState
 from broker.protocol.views import NodeInfo
-from hopq.slurm.errors import SlurmError, quoted
-from hopq.slurm.mapping import partitions
-from hopq.slurm.mapping.site import FILE, SiteSettings
+from hopq.slurm.errors import quoted
 from hopq.slurm.notation import hostlist
 from hopq.slurm.notation.display import MIB
 from hopq.slurm.options.job_arguments import JobArguments, rejected, unsupported
 from hopq.slurm.options.layout import ONE_NODE, RankLayout
+from hopq.slurm.submit.partition_choice import PartitionChoice
 
 _GPU_LABEL = "gpu"
 _NO_SUCH_NODE = "Requested node configuration is not available"
@@ -22,21 +22,30 @@ class NodeSelection:
 
     The constructor narrows the candidate nodes option by option. It states a restriction as labels
     where it can, because labels also match nodes that join later. Otherwise it *pins* the job to
-    the names of the remaining candidates.
+    the names of the remaining candidates. `reserved` has the nodes of the job's reservation.
     """
 
     def __init__(
-        self, args: JobArguments, layout: RankLayout, site: SiteSettings, nodes: Sequence[NodeInfo]
+        self,
+        args: JobArguments,
+        layout: RankLayout,
+        choice: PartitionChoice,
+        nodes: Sequence[NodeInfo],
+        reserved: Sequence[str] | None,
     ) -> None:
         self._args = args
-        self._all = [node for node in nodes if node.labels.get("os", "linux") == "linux"]
-        self._candidates = self._all
+        self._all = nodes
+        self._candidates = list(nodes)
         self._is_pinned = False
         self.labels: dict[str, str] = {}
         self.cpus = layout.cpus
         self.mebibytes = layout.mebibytes(args)
-        self.partition = self._enter_partition(site)
+        self.choice = choice
+        self.ignored: list[str] = []  # what was asked for and has no effect
+        self._enter_partitions(choice)
         awaits_nodes = not self._candidates  # with no node yet, the job waits for one to join
+        if reserved is not None and not awaits_nodes:
+            self._keep_to_reservation(set(reserved))
         self._meet_constraint()
         self._choose_gpu_type(layout.gpu_type)
         self.excluded = self._names("exclude", hostlist.expand(args.text("exclude")))
@@ -45,37 +54,28 @@ class NodeSelection:
         if not awaits_nodes:
             self._check_fit(layout)
         self._take_whole_node()
+        self.has_room = any(self._is_free(node, layout.gpus) for node in self._candidates)
 
     @property
     def nodes(self) -> list[str] | None:
         """The names to which the job is pinned, or None if labels are enough."""
         return [node.name for node in self._candidates] if self._is_pinned else None
 
-    def _enter_partition(self, site: SiteSettings) -> str:
-        """Applies --partition, and returns the partition's name to record with the job."""
-        known = partitions.every(site, self._all)
-        wanted = (self._args.text("partition") or site.default_partition).split(",")
-        has_own = any(each.labels for each in known.values())
-        policy = site.unknown_partition or ("refuse" if has_own else "ignore")
-        if unknown := [name for name in wanted if name not in known]:
-            if policy == "refuse":
-                raise SlurmError(
-                    f"invalid partition specified: {unknown[0]}\n"
-                    f"{rejected('Invalid partition name specified')}; there are "
-                    f"{', '.join(known)}, and unknown_partition in {FILE} can allow others"
-                )
-            if policy == "wait" and unknown == wanted:
-                self._require({partitions.LABEL: unknown[0]})
-                return unknown[0]
-            self._args.ignored.append(f"--partition={','.join(unknown)}")
-        chosen = [known[name] for name in wanted if name in known] or [
-            known[site.default_partition]
-        ]
-        if len(chosen) == 1:
+    def _enter_partitions(self, choice: PartitionChoice) -> None:
+        chosen = choice.partitions
+        if declared := choice.declared:  # the scheduler keeps the job there, and needs no labels
+            self._candidates = list(filter(declared.has, self._candidates))
+        elif len(chosen) == 1:
             self._require(dict(chosen[0].labels))
-        elif all(each.labels for each in chosen):
+        elif chosen and all(each.labels for each in chosen):
             self._pin(lambda node: any(each.has(node) for each in chosen))
-        return ",".join(each.name for each in chosen)
+        if choice.ignored:
+            self.ignored.append(f"--partition={','.join(choice.ignored)}")
+
+    def _keep_to_reservation(self, names: set[str]) -> None:
+        self._candidates = [node for node in self._candidates if node.name in names]
+        if not self._candidates:
+            raise rejected(f"{_NO_SUCH_NODE}: no node of that reservation is in that partition")
 
     def _meet_constraint(self) -> None:
         """Applies --constraint. A feature is a label's value, its name, or `name=value`."""
@@ -103,7 +103,7 @@ class NodeSelection:
         if kind and any(_GPU_LABEL in node.labels for node in self._all):
             self._require({_GPU_LABEL: kind})
         elif kind:
-            self._args.ignored.append(f"the type of GPU ({kind})")
+            self.ignored.append(f"the type of GPU ({kind})")
 
     def _keep_to_list(self) -> None:
         option = "nodefile" if "nodefile" in self._args else "nodelist"
@@ -150,6 +150,15 @@ class NodeSelection:
                 self.mebibytes = 0  # with every CPU of the node, it gets all of the memory
         if self.mebibytes == 0:
             self.mebibytes = min(node.memory for node in self._candidates) // MIB
+
+    def _is_free(self, node: NodeInfo, gpus: int) -> bool:
+        return (
+            node.state is NodeState.UP
+            and not node.drained
+            and node.cpus - node.cpus_allocated >= self.cpus
+            and node.gpus - node.gpus_allocated >= gpus
+            and node.memory - node.memory_allocated >= (self.mebibytes or 0) * MIB
+        )
 
     def _require(self, labels: dict[str, str]) -> None:
         for name, value in labels.items():

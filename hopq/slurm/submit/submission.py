@@ -13,10 +13,11 @@ from broker.protocol import limits
 from broker.protocol.indices import Array
 from broker.protocol.specs import JobSpec
 from broker.protocol.text import printable
+from broker.protocol.views import NodeInfo
 from hopq.client.client import Client, Job
 from hopq.errors import InvalidInput, NotFound, Refused
-from hopq.slurm.errors import quoted
-from hopq.slurm.mapping import site, variables
+from hopq.slurm.errors import SlurmError, quoted
+from hopq.slurm.mapping import partitions, site, variables
 from hopq.slurm.mapping.attributes import (
     COMMENT_CHARS,
     DEFAULT_QOS,
@@ -26,12 +27,14 @@ from hopq.slurm.mapping.attributes import (
     shortened,
     stored_name,
 )
+from hopq.slurm.mapping.policy import Policy
+from hopq.slurm.mapping.refusals import in_slurms_words
 from hopq.slurm.mapping.signals import PROXY_SIGNAL
 from hopq.slurm.notation import ids, patterns, values
 from hopq.slurm.notation.display import MIB
 from hopq.slurm.options import input_variables, layout
 from hopq.slurm.options.job_arguments import JobArguments, rejected, unsupported
-from hopq.slurm.submit import dependencies
+from hopq.slurm.submit import dependencies, partition_choice
 from hopq.slurm.submit.launcher import Launcher, StreamPath
 from hopq.slurm.submit.node_selection import NodeSelection
 from hopq.slurm.submit.script import BatchScript
@@ -60,6 +63,7 @@ _PASSED_ON = {
     "gpus-per-node": "SLURM_GPUS_PER_NODE",
     "gpus-per-task": "SLURM_GPUS_PER_TASK",
     "account": "SLURM_JOB_ACCOUNT",
+    "reservation": "SLURM_JOB_RESERVATION",
     "dependency": "SLURM_JOB_DEPENDENCY",
     "licenses": "SLURM_JOB_LICENSES",
     "export": "SLURM_EXPORT_ENV",
@@ -107,8 +111,6 @@ class Submission:
             why = "such a job stays queued, in case the one that it waits for is requeued"
             raise unsupported("--kill-on-invalid-dep=yes", why)
         self._folder = os.path.join(_here(), args.text("chdir")).rstrip("/") or "/"
-        if self._warning and not self._minutes:
-            args.ignored.append(f"{args.written('signal')} (without --time)")
         if not {self.site.cluster_name, "all", ""} & {*args.text("clusters").split(",")}:
             why = f"this cluster is {self.site.cluster_name}; HOPQ_CREDENTIALS chooses another"
             raise unsupported(args.written("clusters"), why)
@@ -124,7 +126,7 @@ class Submission:
                     return job
                 self._rival = job.id
         except (InvalidInput, Refused) as error:
-            raise self._explained(error) from None
+            raise self.explained(error) from None
 
     def report_test(self, client: Client) -> None:
         """Checks the job without submitting it, and prints the verdict, for --test-only."""
@@ -132,7 +134,7 @@ class Submission:
             spec = self.spec(client)
             warnings = client.check(spec)
         except (InvalidInput, Refused) as error:
-            raise self._explained(error) from None
+            raise self.explained(error) from None
         attributes = SlurmAttributes.of(spec.annotation or {})
         where = f"using {attributes.cpus} processors in partition {attributes.partition}"
         print(f"{self._command}: Job would be accepted, {where}", file=sys.stderr)
@@ -145,12 +147,63 @@ class Submission:
                 print(f"{self._command}: warning: {printable(warning)}", file=sys.stderr)
 
     def spec(self, client: Client) -> JobSpec:
-        """Builds the hopq job, for the nodes and resources that the cluster has now."""
-        args = self._args
+        """Builds the hopq job, for the nodes, partitions and resources that the cluster has now.
+
+        Of several declared partitions, it takes the first that accepts the job and has room for it
+        now, or else the first that accepts it.
+        """
+        args, policy = self._args, Policy(client)
         if self._begin:  # "now", "today" and "noon" are read again, by the scheduler's clock
             now = datetime.fromtimestamp(client.now().timestamp())
             self._begin = args.read("begin", lambda text: values.moment(text, now))
-        place = NodeSelection(args, self._layout, self.site, nodes := client.nodes())
+        nodes = client.nodes()
+        places, refusals = self._places(policy, nodes)
+        resources = self._resources(client, nodes)
+        for place in sorted(places, key=lambda place: not place.has_room):
+            try:
+                spec = self._spec_in(place, client, policy, resources)
+                if len(places) > 1:
+                    client.check(spec)
+                return spec
+            except (InvalidInput, Refused) as error:
+                refusals.append(self.explained(error))
+            except SlurmError as error:
+                refusals.append(error)
+        raise SlurmError("\n".join(dict.fromkeys(map(str, refusals))), refusals[0].exit_status)
+
+    def explained(self, error: InvalidInput | Refused) -> SlurmError:
+        """Rewords hopq's refusal of the job as Slurm's."""
+        text = str(error)
+        if (worded := in_slurms_words(text)) != text:
+            return rejected(worded)
+        if isinstance(error, NotFound) or re.search("after_each|once|by index|the index", text):
+            return dependencies.problem(text)
+        if "preemptible" in text and self._no_rerun():
+            why = "srun's job" if self._command == "srun" else "a job with --no-requeue"
+            return rejected(f"{why} cannot be requeued, so it cannot be preemptible: {text}")
+        return rejected(text)
+
+    def _places(
+        self, policy: Policy, nodes: Sequence[NodeInfo]
+    ) -> tuple[list[NodeSelection], list[SlurmError]]:
+        """Returns where the job could run in each of its partitions, or else why it could not."""
+        args, places, refusals = self._args, [], []
+        nodes = [node for node in nodes if node.labels.get("os", "linux") == "linux"]
+        known = partitions.every(self.site, nodes, policy.partitions)
+        reservation = (
+            policy.reservation(args.text("reservation")) if "reservation" in args else None
+        )
+        reserved = reservation.nodes if reservation else None
+        for choice in partition_choice.choices(args.text("partition"), self.site, known):
+            try:
+                places.append(NodeSelection(args, self._layout, choice, nodes, reserved))
+            except SlurmError as error:
+                refusals.append(error)
+        return places, refusals
+
+    def _resources(self, client: Client, nodes: Sequence[NodeInfo]) -> dict[str, int]:
+        """Returns the counted resources of --gres and --licenses."""
+        args = self._args
         resources = dict(self._layout.resources)
         if args.text("licenses"):
             resources |= {name: n for name, _, n in args.read("licenses", values.amounts) or ()}
@@ -165,8 +218,17 @@ class Submission:
                 raise rejected(
                     f"Invalid {what} specification: nothing offers {quoted(min(unknown))}"
                 )
+        return resources
 
-        files = self._files()
+    def _spec_in(
+        self, place: NodeSelection, client: Client, policy: Policy, resources: dict[str, int]
+    ) -> JobSpec:
+        args, files, declared = self._args, self._files(), place.choice.declared
+        warn_signal, ignored = self._warn_signal(declared), [*args.ignored, *place.ignored]
+        if self._warning and not warn_signal:
+            ignored.append(f"{args.written('signal')} (without --time)")
+        # A scheduler of release 0.1.0 knows no projects, so there the account is only an attribute.
+        account = "" if policy.is_unsupported else stored_name(args.text("account"))
         stdin, *outputs = (self._stream(pattern, client) for pattern in self._patterns())
         templates = [stream.template() for stream in outputs if stream]
         opened_by_hopq = all(templates) and not self._mode
@@ -177,13 +239,16 @@ class Submission:
             "memory": place.mebibytes and place.mebibytes * MIB,
             "gpus": self._layout.gpus or None,
             "resource": resources or None,
+            "partition": declared and declared.name,
+            "project": policy.project_of(account) or None,
+            "reservation": stored_name(args.text("reservation")) or None,
             "label": place.labels,
             "on_node": place.nodes,
             "not_on_node": place.excluded,
             "priority": self._priority(),
             "time_limit": (self._minutes * 60 or limits.SECONDS) if "time" in args else None,
             "propagate": self._propagate if "propagate" in args else None,
-            "warn_signal": self._warn_signal(),
+            "warn_signal": warn_signal,
             "no_rerun": self._no_rerun(),
             "scratch": "scratch" in args or None,
             "pin": False if "no-pin" in args else None,
@@ -197,7 +262,7 @@ class Submission:
             "cwd": self._folder,
             "results": False,
             "env": files.variables() | self._variables(place),
-            "annotation": self._attributes(place).annotations(),
+            "annotation": self._attributes(place, ignored).annotations(),
             **self._awaited.options(client, self._stored_name, self._rival),
             **dict(zip(("output", "error"), templates if opened_by_hopq else (), strict=False)),
         }
@@ -287,12 +352,18 @@ class Submission:
             return True
         return False if "requeue" in self._args else None
 
-    def _warn_signal(self) -> str | None:
-        """Returns hopq's `warn_signal` for --signal, which sends the proxy signal."""
-        if not (self._warning and self._minutes):
+    def _warn_signal(self, partition: partitions.Partition | None) -> str | None:
+        """Returns hopq's `warn_signal` for --signal, which sends the proxy signal.
+
+        It is None unless a time limit or a preemption could end the job.
+        """
+        seconds = self._minutes * 60
+        if partition and "time" not in self._args:
+            seconds = int(partition.default_time or partition.max_time or 0)
+        if not self._warning or not (seconds or (partition and partition.is_preemptible)):
             return None
         # The lead is at least a second, or the warning would arrive after the stop signal.
-        lead = min(self._warning.lead, self._minutes * 60 - _EARLIEST_WARNING)
+        lead = min(self._warning.lead, (seconds or limits.SECONDS) - _EARLIEST_WARNING)
         return f"{PROXY_SIGNAL}@{max(lead, 1)}"
 
     def _occasions(self, text: str) -> list[str]:
@@ -310,7 +381,7 @@ class Submission:
         found: dict[str, object] = {
             "JOB_NAME": self._name,
             "JOB_QOS": args.text("qos") or DEFAULT_QOS,
-            "JOB_PARTITION": place.partition,
+            "JOB_PARTITION": place.choice.name or None,
             "CLUSTER_NAME": self.site.cluster_name,
             "SUBMIT_DIR": _here(),
             "SUBMIT_HOST": socket.gethostname(),
@@ -340,7 +411,7 @@ class Submission:
             del named["SLURM_EXPORT_ENV"]
         return named | {options.JOB_VARIABLES: variables.OF_A_JOB}
 
-    def _attributes(self, place: NodeSelection) -> SlurmAttributes:
+    def _attributes(self, place: NodeSelection, ignored: Sequence[str]) -> SlurmAttributes:
         args, plan = self._args, self._layout
         numbers = {
             "ntasks": plan.ranks,
@@ -358,22 +429,14 @@ class Submission:
         texts = {name.replace("-", "_"): args.text(name) for name in _RECORDED.split()}
         return SlurmAttributes(
             command=self._command,
-            partition=place.partition,
+            partition=place.choice.name,
             submit_host=socket.gethostname(),
             ticket=os.urandom(8).hex() if self._awaited.singleton else "",
             asked_memory="" if asked_memory == place.mebibytes else str(asked_memory),
-            ignored=shortened(" ".join(args.ignored), COMMENT_CHARS),
+            ignored=shortened(" ".join(ignored), COMMENT_CHARS),
             **{name: str(number) for name, number in numbers.items() if number},
             **{k: v if k == "comment" else stored_name(v) for k, v in texts.items()},
         )
-
-    def _explained(self, error: InvalidInput | Refused) -> Exception:
-        """Rewords hopq's refusal of the job as Slurm's."""
-        if isinstance(error, NotFound) or re.search(
-            "after_each|once|by index|the index", str(error)
-        ):
-            return dependencies.problem(str(error))
-        return rejected(str(error))
 
 
 def _here() -> str:
