@@ -50,6 +50,8 @@ def test_an_attempt_that_was_lost_with_its_node_has_no_measured_run_time():
     lost = attempt(stage, f"{job}_0", 1)
     assert (lost.cause, lost.run_time) == ("node_lost", None)
     assert (lost.ended - lost.started).total_seconds() > 5
+    (listed,) = stage.world.ask(rq.ListAttempts, of=str(job)).attempts
+    assert (listed.cause, listed.started, listed.ended) == (lost.cause, lost.started, lost.ended)
 
 
 def test_a_sweep_on_one_node_takes_nothing_from_the_others_in_the_timeline():

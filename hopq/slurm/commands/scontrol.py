@@ -18,6 +18,12 @@ from hopq.slurm.notation import hostlist
 from hopq.slurm.options.arguments import CommandSyntax, split_ids
 from hopq.slurm.version import VERSION
 
+
+def _listed(keys: Sequence[str]) -> str:
+    """Returns keys for the help, six to a line."""
+    return ",\n    ".join(", ".join(keys[at : at + 6]) for at in range(0, len(keys), 6))
+
+
 SYNTAX = CommandSyntax(
     f"""scontrol [OPTIONS] COMMAND
   show job|node|partition|reservation [NAME], show config
@@ -25,9 +31,9 @@ SYNTAX = CommandSyntax(
   hold|uhold|release|requeue|requeuehold JOB...
   update NodeName=LIST State=DRAIN|DOWN|RESUME [Reason=TEXT]
   update JobId=JOB KEY=VALUE..., with the keys
-    {", ".join(scontrol_update.KEYS)}
+    {_listed(scontrol_update.KEYS)}
   create reservation KEY=VALUE..., with the keys
-    {", ".join(scontrol_reservations.KEYS)}
+    {_listed(scontrol_reservations.KEYS)}
   delete ReservationName=NAME
   ping, version""",
     "clusters,cluster,M= oneliner,o",

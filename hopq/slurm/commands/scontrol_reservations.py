@@ -7,7 +7,8 @@ from itertools import count
 from typing import TypeVar
 
 from broker.protocol.text import printable
-from hopq.client.client import Client, Reserved
+from hopq.client.client import Client
+from hopq.client.results import Reserved
 from hopq.errors import Forbidden, InvalidInput, NotFound, Refused
 from hopq.slurm.errors import SlurmError, quoted
 from hopq.slurm.mapping import partitions

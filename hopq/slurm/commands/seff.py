@@ -11,12 +11,12 @@ from hopq.slurm.mapping.job_states import LIVE
 from hopq.slurm.notation.display import duration, unix_ids
 from hopq.slurm.options.arguments import CommandSyntax
 
-SYNTAX = CommandSyntax("seff JOBID", "", ignored="debug,d h")
+SYNTAX = CommandSyntax("seff JOBID", "help,h", ignored="debug,d")
 _NOT_FOUND = SlurmError("Job not found.", 2, bare=True)
 
 
 def main(words: Sequence[str]) -> int:
-    if (args := SYNTAX.read(["--help" if word == "-h" else word for word in words])) is None:
+    if (args := SYNTAX.read(words)) is None:
         return 0
     if len(args.words) != 1:
         raise SlurmError("give one id, such as 12 for a job or 12_7 for a task of an array")

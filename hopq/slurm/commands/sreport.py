@@ -21,7 +21,7 @@ SYNTAX = CommandSyntax(
   cluster AccountUtilizationByUser [tree]
   cluster UserUtilizationByAccount
   user TopUsage [TopCount=N] [group]""",
-    "clusters,cluster,M= noheader,n parsable,p parsable2,P time,t= tres,T=",
+    "clusters,cluster,M= help,h noheader,n parsable,p parsable2,P time,t= tres,T=",
     ignored="all_clusters,a federation local quiet,Q",
     variables={"SREPORT_CLUSTER": "clusters", "SREPORT_TRES": "tres"},
 )
@@ -86,7 +86,7 @@ _ALIASES = {
 
 
 def main(words: Sequence[str]) -> int:
-    if (args := SYNTAX.read(["--help" if word == "-h" else word for word in words])) is None:
+    if (args := SYNTAX.read(words)) is None:
         return 0
     if len(args.words) < 2:
         raise SlurmError("name a report, such as `user top`; there is no interactive mode")
