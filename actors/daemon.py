@@ -73,7 +73,8 @@ class SchedulerDaemon:
         self._last_delivery = 0.0
         self._folder = folder
         self._settings = settings
-        self._identity = Identity(secrets.token_hex(8), os.getpid(), admins)
+        users = self._authorizer.users if book else None
+        self._identity = Identity(secrets.token_hex(8), os.getpid(), admins, users=users)
         self._reboot = reboot
         self._rebooter = rebooter
         self._wake = asyncio.Event()

@@ -38,6 +38,7 @@ class Authorizer:
 
     def __init__(self, named_admins: Collection[str] | None) -> None:
         self.admins: set[str] = set()  # changed in place, because others hold this very set
+        self.users: set[str] = set()  # likewise; those with an account that is not revoked
         self._accounts: Sequence[Account] = ()
         self._by_login: dict[str | None, Account] = {}
         self.name_admins(named_admins)
@@ -54,6 +55,10 @@ class Authorizer:
             return
         self._accounts, self._by_login = accounts, {each.login: each for each in accounts}
         self.name_admins(self._named_admins)
+        self.users.clear()
+        self.users.update(
+            each.name for each in accounts if each.role == "user" and not each.revoked
+        )
 
     def user_name(self, login: str) -> str:
         """Returns the user that an account stands for. Any other login is returned as it is."""

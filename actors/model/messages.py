@@ -5,6 +5,7 @@ The three unions at the end of this file say which actor takes which. Except for
 and all that one input sets off is stored in one commit.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -98,6 +99,7 @@ class ReservationRequest:
 
     request: ReservationAction
     caller: Caller
+    users: Collection[str] | None  # the cluster's, if they are known
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import assert_never
 
-from actors.access import full_disk, privacy, reserved_time
+from actors.access import full_disk, live_checks, privacy
 from actors.access.quotas import Quotas
 from actors.access.validation import find_job, may_read, validate
 from actors.events.feed import EventFeed
@@ -152,7 +152,7 @@ class Answers:
             return spec
 
         spec = yield from in_background(check)
-        reserved_time.check_job(spec, caller.user, self._actors, now)
+        live_checks.check_job(spec, caller.user, self._actors, now)
         warnings = self._actors.scheduler.warnings(spec, caller, now)
         return rq.Checked(id=query.id, warnings=warnings)
 

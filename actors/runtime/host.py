@@ -69,6 +69,7 @@ class Identity:
     pid: int
     admins: Collection[str]
     metrics_url: str | None = None
+    users: Collection[str] | None = None  # None if hopq does not keep the cluster's accounts
 
 
 @dataclass(slots=True)
@@ -282,7 +283,7 @@ class SchedulerHost:
             batch.after_commit.append(envelope)
         elif not self._answer_repeat(envelope):
             batch.keys.add(envelope.idempotency_key)
-            batch.inputs.append(Input(_addressed(message, self._caller(envelope)), envelope))
+            batch.inputs.append(Input(self._addressed(message, envelope), envelope))
 
     def _ask_to_reload(self, envelope: Envelope, request: Reload) -> None:
         if self._caller(envelope).admin:
@@ -291,6 +292,17 @@ class SchedulerHost:
             reason = "only an administrator can reload the settings"
             refusal = Refused(id=request.id, code="forbidden", reason=reason)
             self._outbox.send(envelope.reply_to, refusal)
+
+    def _addressed(
+        self, request: Submit | JobAction | NodeAction | ReservationAction, envelope: Envelope
+    ) -> Tell:
+        """Returns the message that takes a request to the actor that carries it out."""
+        caller = self._caller(envelope)
+        if isinstance(request, NodeAction):
+            return TellNode(request.node, NodeRequest(request, caller))
+        if isinstance(request, ReservationAction):
+            return TellScheduler(ReservationRequest(request, caller, self._identity.users))
+        return TellScheduler(JobRequest(request, caller))
 
     def _silences(self, probe: Probe, now: Now) -> list[Input]:
         """Returns a `Silence` for each node that this probe proves to have been silent."""
@@ -413,14 +425,3 @@ class SchedulerHost:
         if reading := self.clock.unsaved(now, _IDLE_CLOCK_SAVED_EVERY):
             with contextlib.suppress(NotStored):
                 self._supervisor.store([reading], now)
-
-
-def _addressed(
-    request: Submit | JobAction | NodeAction | ReservationAction, caller: Caller
-) -> Tell:
-    """Returns the message that takes a request to the actor that carries it out."""
-    if isinstance(request, NodeAction):
-        return TellNode(request.node, NodeRequest(request, caller))
-    if isinstance(request, ReservationAction):
-        return TellScheduler(ReservationRequest(request, caller))
-    return TellScheduler(JobRequest(request, caller))

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from actors.access import full_disk, reserved_time
+from actors.access import full_disk, live_checks
 from actors.access.envelope import BUG_REASON, Envelope
 from actors.access.quotas import Quotas
 from actors.access.validation import validate
@@ -239,9 +239,9 @@ class Supervisor:
             admission = admission or admit(request.job, caller.user, system.settings)
             if admission.unless_admin and not caller.admin:
                 raise admission.unless_admin
-            reserved_time.check_job(admission.spec, caller.user, system, now)
+            live_checks.check_job(admission.spec, caller.user, system, now)
         elif isinstance(request, Action):
-            reserved_time.check_action(request, caller, self._journal, system, now)
+            live_checks.check_action(request, caller, self._journal, system, now)
         quotas.charge(request, caller, admission.size if admission else None)
         return admission
 

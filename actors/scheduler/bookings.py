@@ -1,6 +1,7 @@
 """Carries out an administrator's requests to add and to remove advance reservations."""
 
 import difflib
+from collections.abc import Collection, Iterable
 from typing import assert_never
 
 from actors.model.effects import Effect, Respond, SaveReply
@@ -24,6 +25,8 @@ def carry_out(asked: ReservationRequest, placer: Placer, now: Now) -> list[Effec
             raise Refuse("forbidden", "only an administrator can manage reservations")
         match asked.request:
             case AddReservation():
+                if asked.users is not None:
+                    _check_names("user", asked.request.users, asked.users)
                 return _add(asked.request, asked.caller.user, placer, now)
             case RemoveReservation():
                 return _remove(asked.request, asked.caller.user, placer, now)
@@ -96,14 +99,8 @@ def _check(new: AdvanceReservation, placer: Placer, now: Now) -> None:
         )
     if new.end <= now.wall:
         raise Refuse("invalid", f"it would have ended {format_duration(now.wall - new.end)} ago")
-    for kind, names, known in (
-        ("node", new.nodes or (), placer.filter_cache.table.traits.keys()),
-        ("project", new.projects, placer.settings.projects.keys()),
-    ):
-        for name in (name for name in names if name not in known):
-            close = difflib.get_close_matches(name, known, 1)
-            hint = f"; did you mean {close[0]}?" if close else ""
-            raise Refuse("not_found", f"there is no {kind} {name}{hint}")
+    _check_names("node", new.nodes or (), placer.filter_cache.table.traits)
+    _check_names("project", new.projects, placer.settings.projects)
     for other in coming.values():
         if _clash(new, other):
             raise Refuse(
@@ -111,6 +108,14 @@ def _check(new: AdvanceReservation, placer: Placer, now: Now) -> None:
                 f"the reservation {other.name} has some of those nodes at that time, and "
                 "neither's tasks could run there",
             )
+
+
+def _check_names(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise Refuse("not_found", f"there is no {kind} {name}{hint}")
 
 
 def _clash(one: AdvanceReservation, other: AdvanceReservation) -> bool:

@@ -151,3 +151,10 @@ def test_preemptible_tasks_use_reserved_room_without_delaying_its_task():
     assert site.running()[spares] == 3
     assert site.until_started(large, 305)
     assert site.start_of(stream)
+
+
+def test_a_task_that_may_be_preempted_cannot_be_promised_no_rerun():
+    site = Site({"cpus": 1})
+    job = start_spare(site, 1)
+    assert site.update_as("bob", job, preemptible=False) is None
+    assert "has started as preemptible" in site.update_as("bob", job, no_rerun=True)

@@ -260,3 +260,34 @@ def test_a_tree_keeps_its_steps_in_order(monkeypatch):
             tree.remove(steps.pop(entry))
         assert [step.entry for step in steps_in(tree.root)] == sorted(steps)
         assert tree.first.entry == min(steps)
+
+
+@pytest.mark.parametrize("own_nodes", [False, True])
+@pytest.mark.parametrize("at_limit", [False, True])
+def test_the_work_of_a_pass_does_not_follow_the_number_of_partitions_or_projects(
+    own_nodes, at_limit
+):
+    """Every project and every partition has work waiting, whenever one task ends."""
+
+    def work(count):
+        names, limits = [f"p{n}" for n in range(count)], {"max_cpus": 10**6}
+        partition = {"per_user": limits, "total": limits} | ({} if own_nodes else {"labels": {}})
+        project = {"cpu_hours": 10**6, "max_tasks": 150 // count if at_limit else 10**6}
+        offers = [
+            Offer(cpus=1, memory=0, labels={"partition": names[n % count]}) for n in range(300)
+        ]
+        cluster = Cluster(offers, dict.fromkeys(names, partition), dict.fromkeys(names, project))
+        for job in range(1, 1_501):
+            name = names[job % count]
+            cluster.want(job, Needs(1, 0, partition=name), owner="ann", project=name)
+        settle(cluster)
+        busy = [name for name, node in cluster.nodes.items() if node.live()][:20]
+
+        def replace_tasks():
+            for name in busy:
+                cluster.end_one(name)
+                assert len(cluster.place()) == 1
+
+        return calls_in(replace_tasks)
+
+    assert work(150) < 1.5 * work(2)

@@ -7,8 +7,9 @@
 3. Reserve  `reservations`  Must room be kept for an earlier task that this one would pass?
 4. Grant    `grants`        Count the task against its node, its pools and its user's share.
 
-`backlog` then sends short tasks ahead to busy nodes, and `forecast` tells reservations when room
-will come free. `context` bundles the state that all of them read.
+`preemption` then makes room for the tasks that still wait. It has `victims` choose whom to stop,
+and keeps the room in `earmarks`. `backlog` sends short tasks ahead to busy nodes. `forecast` tells
+reservations when room will come free. `context` bundles the state that all of them read.
 
 `rivals` finds the waiting steps that a backlog must not pass, and `dead_ends` the steps that have
 no node left.
@@ -16,5 +17,6 @@ no node left.
 The other files hold no rules, and only bound the work. `walk` goes through the steps in order and
 skips those that cannot run, by their `summaries`. `sweep` lets a long walk go on in the next pass.
 `filter_cache` remembers between passes which nodes the filters allow, and `pass_caches` saves one
-pass from repeating a search. `node_masks` makes sets of nodes cheap.
+pass from repeating a search. `lineup` keeps the users and projects in order between passes.
+`node_masks` makes sets of nodes cheap.
 """

@@ -4,5 +4,6 @@ obstacles   What keeps a task waiting whatever its place in the order. Metrics c
 survey      Runs the filters of a pass over every node, and groups the nodes by reason.
 advice      What a user or an administrator could change.
 explain     Combines those three with the order and the reservations, for `hopq why`.
+start_times Forecasts when the waiting steps will start.
 warnings    What a submitter is told at once.
 """

@@ -189,10 +189,10 @@ class Explainer:
         detail = (
             f"preemptible tasks are giving way to it, so that it can run on {name_or_count(nodes)}"
         )
-        first = format_duration(self._reservations.preempt_after)
-        return _Explanation(
-            Reason.RESOURCES, detail, f"they are stopped once they have run for {first}"
-        )
+        remedy = "it starts when they have stopped"
+        if first := self._reservations.preempt_after:
+            remedy += f"; each of them first runs for {format_duration(first)}"
+        return _Explanation(Reason.RESOURCES, detail, remedy)
 
     def _nodes_earmarked(self, demand: Demand, survey: Survey, kept: Container[str]) -> _NodeGroups:
         """Returns the other nodes whose free room waits for a task that a preemption is for."""

@@ -1,7 +1,7 @@
-"""Checks the requests that bear on advance reservations, or on the time of running tasks.
+"""Checks the requests that bear on advance reservations, or on attempts that are on nodes.
 
 A job's actor checks a step's new options against its partition. It does not know the calendar, nor
-the partition that each running attempt was started in, so those checks are here.
+the terms that each running attempt was started with, so those checks are here.
 """
 
 from collections import defaultdict
@@ -29,33 +29,39 @@ def check_job(spec: JobSpec, owner: str, actors: LiveActors, now: Now) -> None:
 def check_action(
     action: Action, caller: Caller, journal: StateReader, actors: LiveActors, now: Now
 ) -> None:
-    """Raises Refuse if a request enters a reservation, or prolongs a task, without the right."""
+    """Raises Refuse if the request would get round a reservation, a time limit or a preemption."""
     if isinstance(action, Update):
         _check_entry(action, journal, actors, now)
+        _check_no_rerun(action, caller, actors)
+    if not caller.admin:
+        _check_time(action, caller, actors, now)
+
+
+def _check_no_rerun(update: Update, caller: Caller, actors: LiveActors) -> None:
+    for _, running in _attempts_named(update, caller, actors) if update.changes.no_rerun else ():
+        if running.preemptible:
+            task = running.attempt.task
+            raise Refuse("refused", f"{task} has started as preemptible, so it may have to rerun")
+
+
+def _check_time(action: Action, caller: Caller, actors: LiveActors, now: Now) -> None:
+    """A long grace period keeps a task on its node as a long time limit does, so both count."""
     limit = action.changes.time_limit if isinstance(action, Update) else None
     grace = action.grace if isinstance(action, Cancel | Finish | Requeue) else None
-    if caller.admin or not (limit or grace):
-        return
-    calendar = _calendar(actors, now)
-    if not (calendar.coming or actors.settings.partitions):
+    settings = actors.settings
+    if not (limit or grace) or not (
+        (calendar := _calendar(actors, now)).coming or settings.partitions
+    ):
         return
     for node, running in _attempts_named(action, caller, actors):
         ran = now.steady - running.since if running.start else 0
-        # A long grace period keeps a task on its node as a long time limit does.
         wanted = limit or ran + (grace or 0) - running.grace
         if not running.time_limit or wanted <= running.time_limit:
             continue
-        task, partition = (
-            running.attempt.task,
-            running.partition or actors.settings.default_partition,
-        )
-        if breach := policy.time_breach(wanted, partition or "", actors.settings):
-            detail = (
-                breach.detail
-                if limit
-                else "that grace period would take it past its partition's time"
-            )
-            raise Refuse("forbidden", f"{task}: {detail} ({breach.rule})")
+        task, partition = running.attempt.task, running.partition or settings.default_partition
+        if breach := policy.time_breach(wanted, partition or "", settings):
+            why = breach.detail if limit else "that grace period ends after its partition's time"
+            raise Refuse("forbidden", f"{task}: {why} ({breach.rule})")
         ahead = next(calendar.to_avoid(node, running.reservation), None)
         if ahead and now.wall - ran + wanted + running.grace > ahead.begin:
             raise Refuse(
@@ -100,7 +106,7 @@ def _not_for(user: str, name: str) -> Refuse:
 def _attempts_named(
     action: Action, caller: Caller, actors: LiveActors
 ) -> Iterator[tuple[str, Assignment]]:
-    """Yields the caller's attempts that the request may reach, with their nodes."""
+    """Yields the attempts that the request may reach, with their nodes."""
     selectors: dict[JobId, list[Selector]] = defaultdict(list)
     for selector in action.ids:
         selectors[selector.job].append(selector)
@@ -114,7 +120,7 @@ def _attempts_named(
             job, step, index, _, _ = each.attempt
             states = {State.RUNNING, State.STOPPING} if each.start else {State.QUEUED, State.HELD}
             if (
-                each.owner == caller.user
+                (caller.admin or each.owner == caller.user)
                 and step not in HOOK_STEPS
                 and not (only and only.states and states.isdisjoint(only.states))
                 and any(_names(selector, step, index) for selector in selectors.get(job, ()))
