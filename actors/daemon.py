@@ -193,7 +193,7 @@ class SchedulerDaemon:
                 self._host.decoder.forget(delivery)
                 self._turn_away(user, delivery, denial)
             elif delivery.address != addresses.ACCOUNTS or not user:
-                admitted.append(replace(delivery, user=user or None))
+                admitted.append(replace(delivery, user=user or None, login=delivery.user))
             elif fault := self._account_requests.handle(user, delivery):
                 self._host.dead_letter(delivery, fault)
             else:

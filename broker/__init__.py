@@ -7,6 +7,7 @@ broker, and sends messages to *addresses* such as `scheduler` or `worker.n1`.
 - `topology` says which exchanges and queues exist, and which addresses lead to each queue.
 - `transport` is the interface through which a daemon or a client sends and receives bytes.
 - `rabbitmq/` and `embedded/` implement that interface, and `connect` picks one for an `Endpoint`.
+- `streams/` makes ordered bytes out of messages, for terminals, `exec` and forwarded ports.
 - `snapshots` holds the metrics that the daemons hand to `monitoring`. They are defined here because
   this is the only package that both sides may import.
 

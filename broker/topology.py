@@ -13,6 +13,7 @@ COMMANDS = "hopq.commands"
 REPLIES = "hopq.replies"
 EVENTS = "hopq.events"
 DEAD = "hopq.dead"
+STREAMS = "hopq.streams"
 
 _EXCHANGE_FOR = {
     "scheduler": REQUESTS,
@@ -26,6 +27,7 @@ _EXCHANGE_FOR = {
     "client": REPLIES,
     "event": EVENTS,
     "dead": DEAD,
+    "stream": STREAMS,
 }
 EXCHANGES = tuple(dict.fromkeys(_EXCHANGE_FOR.values()))
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Protocol
 from broker.protocol.addresses import Address
 
 if TYPE_CHECKING:  # a client never needs these here, and starts faster without them
+    import socket
+
     from broker.snapshots import LinkStatus
     from broker.topology import Mailbox
 
@@ -32,6 +34,7 @@ class Delivery:
     body: bytes
     user: str | None  # the sender's account, as checked by the broker
     receipt: object = None  # what the transport needs to acknowledge the delivery
+    login: str | None = None  # the account, once the scheduler has put its user's name in `user`
 
 
 class BrokerAway(Exception):
@@ -40,6 +43,10 @@ class BrokerAway(Exception):
 
 class AccessDenied(Exception):
     """The broker refused the account, or one side did not trust the other's certificate."""
+
+
+class NoStreams(Exception):
+    """The broker cannot carry streams until an administrator acts. The message says how."""
 
 
 class MailboxTaken(Exception):
@@ -115,6 +122,26 @@ class ClientLink(Protocol):
 
     def trouble(self) -> str | None:
         """Returns why the broker has not confirmed what was sent, or None if it has."""
+
+    def close(self) -> None: ...
+
+
+class StreamLink(Protocol):
+    """A connection for the frames of streams, with an exclusive queue for one address.
+
+    One thread uses it. `send` and `receive` raise BrokerAway.
+    """
+
+    socket: "socket.socket"  # call `receive` when this is readable, and every second
+    is_blocked: bool  # by an alarm, so frames are being dropped
+
+    def send(self, address: Address, frame: bytes) -> None: ...
+
+    def receive(self) -> list[tuple[str | None, bytes]]:
+        """Returns the frames that have arrived, each with its sender. It does not wait."""
+
+    def flush(self) -> None:
+        """Gives the broker a moment to take what was sent. Only `close` may follow."""
 
     def close(self) -> None: ...
 

@@ -36,6 +36,10 @@ class Forbidden(Refused):
     """The user is not allowed to do this, or the broker rejects the credentials."""
 
 
+class Unsupported(Refused):
+    """A part of the cluster is too old for this, or has not been set up for it."""
+
+
 class Unreachable(HopqError):
     """A part of the cluster does not answer.
 

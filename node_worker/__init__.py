@@ -55,7 +55,7 @@ The path of a cancel
 The modules, from the top down. Each imports only from the rows below it.
 
     daemon, shutdown    Run a worker; end the keepers of a worker that has stopped
-    host                The host's helpers: sending, metrics, logs, exec, health checks
+    host                The host's helpers: sending, metrics, logs, exec, streams, health checks
     pool                The worker's side of its keepers
     spool               The files on disk
     machine             The node's CPUs, memory, GPUs and accounts

@@ -17,9 +17,17 @@ from broker.endpoint import Endpoint
 from broker.protocol import addresses, codec
 from broker.protocol.addresses import Address
 from broker.protocol.attempts import Start
-from broker.protocol.node_messages import Heartbeat, Offer, Report, RunExec, SendOutput, ToWorker
+from broker.protocol.node_messages import (
+    GrantTicket,
+    Heartbeat,
+    Offer,
+    Report,
+    RunExec,
+    SendOutput,
+    ToWorker,
+)
 from broker.protocol.release import RELEASE
-from broker.protocol.requests import ExecReply
+from broker.protocol.requests import ExecReply, TicketReply
 from broker.protocol.text import printable
 from broker.protocol.upstream import FetchResults
 from broker.transport import Delivery
@@ -56,6 +64,7 @@ from node_worker.host.attempt_log import AttemptLog
 from node_worker.host.exec_sessions import ExecRelays
 from node_worker.host.metrics import WorkerMetrics
 from node_worker.host.output_reader import OutputReader
+from node_worker.host.stream_relay import StreamRelay
 from node_worker.keeper import system
 from node_worker.machine import accounts, gpus, pinning
 from node_worker.machine.gpus import Gpu
@@ -116,8 +125,8 @@ async def serve(
 class _WorkerHost:
     """Hosts one actor, from a start of the worker until it exits or trips a bug.
 
-    Every message reaches the actor through `_handle`. The host answers `hopq logs` and `hopq exec`
-    itself, since they change nothing that the actor knows.
+    Every message reaches the actor through `_handle`. The host serves `hopq logs`, `hopq exec` and
+    streams itself, since they change nothing that the actor knows.
     """
 
     def __init__(
@@ -145,6 +154,8 @@ class _WorkerHost:
         )
         self._output = OutputReader(self._spool.outputs, settings)
         self._exec_relays = ExecRelays(self._find_keeper, self._background)
+        self._streams = StreamRelay(endpoint, name, self._spool.path, self._answer_grant)
+        self._loop = asyncio.get_running_loop()
         self._log = AttemptLog(name)
         self._claims = system.CpuClaims()
         self._timer: asyncio.TimerHandle | None = None  # for the actor's next Tick
@@ -152,6 +163,7 @@ class _WorkerHost:
         self._stopped = False  # once set, the actor gets no more messages
 
     def close(self) -> None:
+        self._streams.close()
         self._output.close()
         self._claims.close()
 
@@ -164,6 +176,7 @@ class _WorkerHost:
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._pool.resume()
+                self._streams.resume()
                 self._background(self._transport.run(self))
                 self._background(self._check_health())
                 self._background(self._tidy_keepers())
@@ -208,6 +221,8 @@ class _WorkerHost:
             self._background(self._send_output(message))
         elif isinstance(message, RunExec):
             self._background(self._exec(message))
+        elif isinstance(message, GrantTicket):
+            self._streams.grant(message, self._find_keeper(message.task, message.attempt))
         elif bug := self._handle(message):
             self._transport.dead_letter(delivery, f"it tripped a bug: {bug!r}")
             return
@@ -316,6 +331,14 @@ class _WorkerHost:
         if addresses.split(order.client)[0] == "client":
             reply = ExecReply(id=order.request, state=await self._exec_relays.answer(order))
             self._transport.publish(Address(order.client), codec.encode(reply))
+
+    def _answer_grant(self, order: GrantTicket, reply: TicketReply) -> None:
+        """Sends a client the answer to its request for a ticket. Any thread may call this."""
+        if addresses.split(order.client)[0] == "client":
+            with contextlib.suppress(RuntimeError):  # the worker has stopped
+                self._loop.call_soon_threadsafe(
+                    self._transport.publish, Address(order.client), codec.encode(reply)
+                )
 
     def _find_running(self, task: str, number: int) -> LocalAttempt | None:
         running = self._actor.attempts.running.values()

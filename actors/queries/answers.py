@@ -46,11 +46,11 @@ class Answers:
         self._output = OutputQueries(journal, actors)
 
     def answer(
-        self, query: rq.Query, caller: Caller, client: Address, now: Now
+        self, query: rq.Query, caller: Caller, login: str, client: Address, now: Now
     ) -> Reading[Publish]:
         """Returns the reply to `client`, or an order to the worker that will reply.
 
-        Raises Refuse.
+        `login` is the caller's account on the broker. Raises Refuse.
         """
         journal, actors = self._journal, self._actors
         jobs, tasks = JobViews(journal, actors, now), TaskViews(journal, actors, now)
@@ -117,6 +117,8 @@ class Answers:
                 return self._output.forward_read(query, caller, client)
             case rq.Exec():
                 return self._output.forward_exec(query, caller, client)
+            case rq.GetTicket():
+                return self._output.grant_ticket(query, caller, login, client)
             case _:
                 assert_never(query)
         return Publish(client, privacy.screen(reply, query, caller, journal.state))
@@ -164,7 +166,7 @@ def _job_named_by(query: rq.Query) -> JobId | None:
             return query.job
         case rq.ListTasks() | rq.ListRanges() | rq.FindOutput() | rq.ReadOutput() | rq.Exec():
             return query.of.job
-        case rq.ListAttempts():
+        case rq.ListAttempts() | rq.GetTicket():
             return query.of.job
         case rq.GetProgress() | rq.GetHistory() if query.of and not query.of.is_job:
             return query.of.job

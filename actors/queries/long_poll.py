@@ -174,7 +174,8 @@ class QueryHandler:
         """
         query, user = pending.query, pending.caller.user
         if pending.answering is None:
-            pending.answering = self._answers.answer(query, pending.caller, pending.client, now)
+            caller, login = pending.caller, pending.envelope.delivery.login or user
+            pending.answering = self._answers.answer(query, caller, login, pending.client, now)
         result, pending.result = pending.result, None
         try:
             read = pending.answering.send(result.result() if result else None)

@@ -1,6 +1,6 @@
-"""Answers the queries about one attempt on its node: finding its output, reading it, and `exec`.
+"""Answers the queries about one attempt on its node: its output, `exec`, and streams.
 
-Output stays on the node. So for a read or an `exec`, the scheduler only checks the caller and finds
+Output stays on the node. So except to find it, the scheduler only checks the caller and finds
 the attempt. It then sends an order to the node's worker, which replies to the client directly.
 """
 
@@ -13,12 +13,12 @@ from actors.journal.stored_tasks import result_of
 from actors.live_actors import LiveActors
 from actors.model.effects import Publish
 from actors.model.records import AttemptRecord, Caller, JobRecord
-from broker.protocol import addresses
+from broker.protocol import addresses, features
 from broker.protocol import requests as rq
 from broker.protocol.addresses import Address
 from broker.protocol.attempts import Stream
 from broker.protocol.ids import HOOK_STEPS, Selector
-from broker.protocol.node_messages import OutputPart, RunExec, SendOutput
+from broker.protocol.node_messages import GrantTicket, OutputPart, RunExec, SendOutput
 from broker.protocol.requests import Refuse
 from broker.protocol.states import NodeState
 from broker.protocol.views import AttemptInfo
@@ -85,6 +85,31 @@ class OutputQueries:
         )
         return Publish(addresses.worker(record.node), order)
 
+    def grant_ticket(
+        self, query: rq.GetTicket, caller: Caller, login: str, client: Address
+    ) -> Publish:
+        """Returns the order for the attempt's worker, which may hold an ended one's output."""
+        record = self._attempt(self._readable_job(query.of, caller), query)
+        node = self._actors.node(record.node)
+        if result_of(record) and not (node and node.record.state is NodeState.UP):
+            return Publish(client, rq.TicketReply(id=query.id, error="its task has ended"))
+        self._check_node(record)
+        if node and node.record.offer.level < features.WORKER_FROM:
+            why = f"the worker of {record.node} is too old for streams; upgrade it first"
+            return Publish(client, rq.TicketReply(id=query.id, error=why, unsupported=True))
+        order = GrantTicket(
+            client=client,
+            request=query.id,
+            ticket=query.ticket,
+            user=caller.user,
+            account=login,
+            address=addresses.client(caller.user, query.ticket),
+            task=record.attempt.task,
+            attempt=query.attempt,
+            is_check=query.is_check,
+        )
+        return Publish(addresses.worker(record.node), order)
+
     def _readable_job(self, selector: Selector, caller: Caller) -> JobRecord:
         job = find_job(self._journal.state, selector.job)
         if not may_read(job, caller):
@@ -110,14 +135,23 @@ class OutputQueries:
 
     def _reachable_attempt(self, job: JobRecord, query: rq.ReadOutput | rq.Exec) -> AttemptRecord:
         """Returns the attempt that the query names, or raises Refuse unless its node is up."""
+        record = self._attempt(job, query)
+        self._check_node(record)
+        return record
+
+    def _attempt(
+        self, job: JobRecord, query: rq.ReadOutput | rq.Exec | rq.GetTicket
+    ) -> AttemptRecord:
         records, _ = self._attempts(job, query.of)
         record = next((r for r in records if r.attempt.number == query.attempt), None)
         if record is None:
             raise Refuse("not_found", f"{query.of} has no attempt {query.attempt}")
+        return record
+
+    def _check_node(self, record: AttemptRecord) -> None:
         node = self._actors.node(record.node)
         if node is None or node.record.state is not NodeState.UP:
             raise Refuse("node_away", f"{record.node} is {node.record.state if node else 'gone'}")
-        return record
 
     def _describe(self, record: AttemptRecord) -> AttemptInfo:
         node, facts, result = self._actors.node(record.node), record.facts, result_of(record)

@@ -18,6 +18,7 @@ from broker.protocol.text import printable
 log = logging.getLogger("hopq.broker")
 
 _PREFETCH = 256
+_MAX_UNSENT_FRAMES = 2**26  # in bytes, for one listener; further frames of streams are dropped
 
 
 class _Entry(NamedTuple):
@@ -47,6 +48,7 @@ class EmbeddedBroker:
         self.peers: set[asyncio.WriteTransport] = set()
         self.owners: set[str] = set()  # the addresses whose mailbox a connected daemon holds
         self.clients: dict[str, _Peer] = {}  # the connected clients, by address
+        self.listeners: dict[str, _Peer] = {}  # the latest link for streams at each address
         self.queues: dict[str, _Queue] = {}
         self._bindings: dict[str, list[_Queue]] = {}  # every declared queue, under each pattern
         self._to_delete: dict[str, list[str]] = {}  # queues' names, by the owner that holds them
@@ -113,6 +115,7 @@ class _Peer(asyncio.Protocol):
         self._decoder = frames.FrameDecoder()
         self._queues: list[_Queue] = []
         self._address = ""
+        self._listens_at = ""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.WriteTransport)
@@ -122,6 +125,10 @@ class _Peer(asyncio.Protocol):
     def send(self, header: frames.Header, body: bytes = b"") -> None:
         if not self._transport.is_closing():
             self._transport.write(frames.pack(header, body))
+
+    def pass_frame(self, body: bytes) -> None:
+        if self._transport.get_write_buffer_size() < _MAX_UNSENT_FRAMES:
+            self.send({"op": "deliver", "user": self._broker.user}, body)
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -135,6 +142,8 @@ class _Peer(asyncio.Protocol):
         self._broker.peers.discard(self._transport)
         self._broker.let_go(self._address)
         self._broker.clients.pop(self._address, None)
+        if self._broker.listeners.get(self._listens_at) is self:
+            del self._broker.listeners[self._listens_at]
         for queue in self._queues:
             queue.reader = None
             queue.waiting.extendleft(reversed(queue.unacked.values()))
@@ -147,6 +156,13 @@ class _Peer(asyncio.Protocol):
                 routed = broker.route(header["address"], body, header["ttl"])
                 if "confirm" in header:
                     self.send({"op": "confirm", "number": header["confirm"], "routed": routed})
+            case "stream":
+                if listener := broker.listeners.get(header["address"]):
+                    listener.pass_frame(body)
+            case "listen":
+                self._listens_at = header["address"]
+                broker.listeners[self._listens_at] = self
+                self.send({"op": "ready"})
             case "ack":
                 for queue in self._queues:
                     if queue.unacked.pop(header["tag"], None):

@@ -12,6 +12,7 @@ ACCOUNTS = Address("accounts")
 ALL_WORKERS = Address("workers")
 PROBE = Address("probe")  # the scheduler's test messages, which share the heartbeats' queue
 DEAD_LETTERS = Address("dead")
+NO_STREAM = Address("stream.-")  # leads nowhere; a client tests its permissions on it
 
 
 def job(job_id: JobId) -> Address:
@@ -29,6 +30,11 @@ def worker(name: str) -> Address:
 
 def heartbeat(name: str) -> Address:
     return Address(f"heartbeat.{name}")
+
+
+def stream(name: str) -> Address:
+    """Returns the address to which the frames of streams for a node are sent."""
+    return Address(f"stream.{name}")
 
 
 def event(kind: str) -> Address:

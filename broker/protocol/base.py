@@ -12,6 +12,7 @@ VERSION = 1
 
 Number = Annotated[int, Field(ge=0, le=limits.NUMBER)]
 Note = Annotated[str, Field(max_length=limits.NOTE_CHARS)]
+TicketId = Annotated[str, Field(pattern="^[0-9a-f]{24}$")]  # random, and chosen by the client
 WallTime = Annotated[float, Field(ge=0, lt=2**37)]  # seconds since 1970
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from broker.protocol.attempts import Result, Start, Stream, StreamName
-from broker.protocol.base import Message, Model, Number
+from broker.protocol.base import Message, Model, Number, TicketId
 from broker.protocol.execs import ExecCall
 from broker.protocol.ids import JobIdField, TaskIdField
 from broker.protocol.specs import Cpus, Gpus, Labels, Resources, StepSpec
@@ -281,7 +281,22 @@ class RunExec(Message):
     wait: Duration = 0
 
 
+class GrantTicket(Message):
+    """Allows a client to open streams to an attempt. The worker answers the client directly."""
+
+    type: Literal["grant_ticket"] = "grant_ticket"
+    client: str
+    request: str
+    ticket: TicketId
+    user: str
+    account: str  # the `user_id` that each of the client's frames must have
+    address: str  # where the frames for the client go
+    task: TaskIdField
+    attempt: Number
+    is_check: bool = False  # as in `GetTicket`
+
+
 ToWorker = (
     Launch | CancelJob | StopAttempts | SignalAttempts | LimitAttempts | Answer | Refusal
-    | Reboot | SendOutput | RunExec | ResultsPage | LaunchBundle
+    | Reboot | SendOutput | RunExec | ResultsPage | LaunchBundle | GrantTicket
 )  # fmt: skip

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 
 from broker.protocol import limits
 from broker.protocol.attempts import StreamName
-from broker.protocol.base import Message, Model, Note, Number, WallTime
+from broker.protocol.base import Message, Model, Note, Number, TicketId, WallTime
 from broker.protocol.events import Announcement
 from broker.protocol.execs import ExecCall, ExecState
 from broker.protocol.ids import JobId, JobIdField, NodeName, Selector, SelectorField
@@ -499,6 +499,16 @@ class Exec(Request):
     wait: Patience = 0
 
 
+class GetTicket(Request):
+    """Asks for the right to open streams to an attempt. Its worker replies with `TicketReply`."""
+
+    type: Literal["get_ticket"] = "get_ticket"
+    of: SelectorField
+    attempt: Number
+    ticket: TicketId
+    is_check: bool = False  # asks only whether a ticket that was granted still holds
+
+
 class Reply(Message):
     """The answer to a request."""
 
@@ -699,6 +709,13 @@ class ExecReply(Reply):
     state: ExecState
 
 
+class TicketReply(Reply):
+    type: Literal["ticket"] = "ticket"
+    account: str = ""  # the `user_id` that each of the node's frames must have
+    error: str | None = None  # why there is no such ticket
+    unsupported: bool = False  # with `error`: the attempt runs, but cannot be reached by streams
+
+
 JobAction = Cancel | Finish | Requeue | HoldTasks | Release | Signal | Update
 NodeAction = Drain | Resume | RebootNode | RemoveNode
 ReservationAction = AddReservation | RemoveReservation
@@ -706,6 +723,7 @@ Query = (
     Ping | ListJobs | GetJob | ListTasks | GetProgress | ListNodes | GetHistory | FindOutput
     | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec | GetEvents | ListAttempts
     | GetOverview | ListPartitions | ListProjects | ListReservations | GetUsage | GetEfficiency
+    | GetTicket
 )  # fmt: skip
 AnyRequest = Submit | SubmitMany | JobAction | NodeAction | ReservationAction | Reload | Query
 AnyReply = (
@@ -713,7 +731,7 @@ AnyReply = (
     | EventPage | OutputPlace | Output | Checked | RangePage | Timeline | Shares | ExecReply
     | AttemptPage
     | EventBatch | OverviewPage | Working | PartitionPage | ProjectPage | ReservationPage
-    | Reserved | UsagePage | EfficiencyReply | Reloaded
+    | Reserved | UsagePage | EfficiencyReply | Reloaded | TicketReply
 )  # fmt: skip
 
 

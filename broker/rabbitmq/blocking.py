@@ -16,8 +16,11 @@ from broker.endpoint import Endpoint
 from broker.transport import AccessDenied, BrokerAway
 
 
-def new_connection(host: Endpoint, timeout: float, **options: Any) -> Any:
-    """Returns an amqp.Connection that is not yet connected. `options` are passed to py-amqp."""
+def new_connection(host: Endpoint, timeout: float, heartbeat: int = 0, **options: Any) -> Any:
+    """Returns an amqp.Connection that is not yet connected. `options` are passed to py-amqp.
+
+    An idle client cannot send heartbeats, so by default a dead link shows only at its next use.
+    """
     secure: dict[str, Any] | bool = False
     if host.tls:
         from broker.rabbitmq import tls
@@ -33,7 +36,7 @@ def new_connection(host: Endpoint, timeout: float, **options: Any) -> Any:
         virtual_host=host.path,
         ssl=secure,
         connect_timeout=timeout,
-        heartbeat=0,  # an idle client cannot send heartbeats; a dead link shows at its next use
+        heartbeat=heartbeat,
         **options,
     )
 

@@ -120,7 +120,10 @@ def _user(name: str) -> _Rights:
     replies = re.escape(addresses.client(name, ""))
     return _Rights(
         own=[rf"hopq\.{replies}.*", r"amq\.gen-.*"],  # names that the broker picks are secret
-        publish={topology.REQUESTS: rf"{addresses.SCHEDULER}|{addresses.ACCOUNTS}|job\.[0-9]+"},
+        publish={
+            topology.REQUESTS: rf"{addresses.SCHEDULER}|{addresses.ACCOUNTS}|job\.[0-9]+",
+            topology.STREAMS: rf"stream\.{_ONE_WORD}",
+        },
         bind={topology.REPLIES: replies + _ONE_WORD, topology.EVENTS: _ANY},
     )
 
@@ -128,14 +131,17 @@ def _user(name: str) -> _Rights:
 def _node(name: str) -> _Rights:
     node = re.escape(name) or _ONE_WORD
     return _Rights(
-        own=[rf"hopq\.(lock\.)?worker\.{node}"],
+        own=[rf"hopq\.(lock\.)?worker\.{node}", rf"hopq\.stream\.{node}\.{_ONE_WORD}"],
         publish={
             topology.REPORTS: rf"node\.{node}",
             topology.HEARTBEATS: rf"heartbeat\.{node}",
             topology.REPLIES: r"client\..*",
             topology.DEAD: addresses.DEAD_LETTERS,
         },
-        bind={topology.COMMANDS: rf"worker\.{node}|{addresses.ALL_WORKERS}"},
+        bind={
+            topology.COMMANDS: rf"worker\.{node}|{addresses.ALL_WORKERS}",
+            topology.STREAMS: rf"stream\.{node}",
+        },
     )
 
 

@@ -8,7 +8,8 @@ or a stop. So the worker can crash, hang or be upgraded while its tasks run.
                                  |
                                  +------> its record, a file in the spool
 
-A keeper runs under `python -I -S`, and this package uses the standard library alone.
+A keeper runs under `python -I -S`, and this package uses the standard library alone. So does
+`broker.streams`, which it imports.
 
 Starting at most once
     A keeper appends a `start` line to its record before it starts any process, and an `ended`
@@ -73,6 +74,7 @@ The modules, from the top down:
     start, read_as, remove_folders          The scripts that a worker runs
     server              The main loop, the control socket and the record
     exec_sessions       The commands of `hopq exec`
+    tickets             The keeper's end of streams
     task_socket         The socket for a task that runs as another user
     memory_meter        When memory is measured, and when it is reported
     attempt_processes   Starts an attempt's processes with their folder, environment and output

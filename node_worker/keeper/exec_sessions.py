@@ -1,78 +1,96 @@
 """The keeper's part of `hopq exec`: commands that run beside the current attempt.
 
-A session is one command, with a connection of its own from the worker. Threads carry its streams,
-so a slow reader holds up the command and never the keeper.
+A session is one command. Its client reaches it through a stream, or in the way of release 0.1.0,
+with a connection of its own from the worker. Threads carry its input and output, so a slow reader
+holds up the command and never the keeper.
 """
 
 import base64
 import contextlib
 import os
 import socket
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Protocol
 
+from broker.streams.stream import READ_BYTES, Channel, Stream, StreamEnded
 from node_worker.keeper import lines, system
 from node_worker.keeper.attempt_processes import AttemptProcesses
 from node_worker.keeper.errors import LaunchError
-from node_worker.keeper.protocol import ExecLine, ExecOutput, ExitedLine, StreamName
+from node_worker.keeper.protocol import CommandLine, ExecLine, ExecOutput, ExitedLine, StreamName
 
 _MAX_AT_ONCE = 16
 _MAX_PER_ATTEMPT = 100_000
-_READ_BYTES = 2**15
+_LIMITS = f"a task takes {_MAX_AT_ONCE} at once, and {_MAX_PER_ATTEMPT} in all"
+_PATIENCE = 15.0  # a command on a stream is killed once its client has been silent for this long
+_LINE_BYTES = 2**15
 _SIGKILL = 9
 _FLUSH_TIMEOUT = 10.0
 # A timeout that stands for "block": Windows lets a socket that the loop watches block no other way.
 _FOR_EVER = 14 * 86_400
 
 
-class _ExecSession:
-    """The threads that carry one command's streams over its connection, and then close it."""
+class _Client(Protocol):
+    """The way to a session's client. Its methods block, and raise OSError or StreamEnded."""
 
-    def __init__(self, peer: socket.socket, pid: int, streams: tuple[int, int, int]) -> None:
-        # Imported here because most keepers never need them, and a node has a keeper for each CPU.
+    read_bytes: int  # the most that `send_output` takes
+
+    def input(self) -> Iterator[bytes]:
+        """Yields the command's input. Each piece has been written when the next is asked for."""
+
+    def send_output(self, name: StreamName, data: bytes) -> None: ...
+
+    def finish(self, ending: ExitedLine) -> None: ...
+
+
+class _StreamClient:
+    read_bytes = READ_BYTES
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    def input(self) -> Iterator[bytes]:
+        for record in self._stream:
+            if record.channel == Channel.END_OF_DATA:
+                return
+            if record.channel == Channel.DATA:
+                yield record.data
+
+    def send_output(self, name: StreamName, data: bytes) -> None:
+        self._stream.send(Channel.DATA if name == "stdout" else Channel.STDERR, data)
+
+    def finish(self, ending: ExitedLine) -> None:
+        self._stream.send_now(Channel.EXIT, {k: v for k, v in ending.items() if k != "op"})
+        self._stream.close()
+
+
+class _PollingClient:
+    """A client that polls the worker, which relays on a connection that lasts for the session."""
+
+    read_bytes = _LINE_BYTES
+
+    def __init__(self, peer: socket.socket) -> None:
         import queue
         import threading
 
-        self.pid: int | None = pid  # None once the command is no longer this session's to kill
-        self.why_killed: str | None = None
-        self.input: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # the worker bounds its size
-        self.ending: queue.SimpleQueue[ExitedLine] = queue.SimpleQueue()
+        self.queued: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # the worker bounds its size
         self.all_sent, self.hung_up = threading.Event(), threading.Event()
         self._peer = peer
         self._peer_lock = threading.Lock()
         peer.settimeout(_FOR_EVER)
-        stdin, stdout, stderr = streams
-        self._senders = [
-            threading.Thread(target=self._send_output, args=each, daemon=True)
-            for each in (("stdout", stdout), ("stderr", stderr))
-        ]
-        feeder = threading.Thread(target=self._feed_input, args=(stdin,), daemon=True)
-        threads = [*self._senders, feeder, threading.Thread(target=self._finish, daemon=True)]
-        for started, thread in enumerate(threads):
-            try:
-                thread.start()
-            except RuntimeError:
-                self.input.put(b"")
-                for pipe in (stdout, stderr, stdin)[started:]:  # each thread closes its own
-                    os.close(pipe)
-                raise
 
-    def _send_output(self, stream: StreamName, pipe: int) -> None:
-        with open(pipe, "rb", buffering=0) as source, contextlib.suppress(OSError):
-            while data := source.read(_READ_BYTES):
-                self._send({"op": stream, "data": base64.b64encode(data).decode()})
+    def input(self) -> Iterator[bytes]:
+        while data := self.queued.get():
+            yield data
+            self._send({"op": "taken", "size": len(data)})
 
-    def _feed_input(self, pipe: int) -> None:
-        with contextlib.suppress(OSError), open(pipe, "wb") as sink:
-            while data := self.input.get():
-                sink.write(data)
-                sink.flush()
-                self._send({"op": "taken", "size": len(data)})
+    def send_output(self, name: StreamName, data: bytes) -> None:
+        self._send({"op": name, "data": base64.b64encode(data).decode()})
 
-    def _finish(self) -> None:
-        """Sends the exit status after all the output, and closes when the worker has hung up."""
-        for sender in self._senders:
-            sender.join()
+    def finish(self, ending: ExitedLine) -> None:
+        """Sends the exit status, and closes the connection when the worker has hung up."""
         with contextlib.suppress(OSError):
-            self._send(self.ending.get())
+            self._send(ending)
         self.all_sent.set()
         self.hung_up.wait()
         with self._peer_lock:
@@ -83,34 +101,99 @@ class _ExecSession:
             self._peer.sendall(lines.pack(line))
 
 
+class _ExecSession:
+    """The threads that carry one command's input and output, and then its exit status."""
+
+    def __init__(self, client: _Client, pid: int, pipes: tuple[int, int, int]) -> None:
+        # Imported here because most keepers never need them, and a node has a keeper for each CPU.
+        import queue
+        import threading
+
+        self.pid: int | None = pid  # None once the command is no longer this session's to kill
+        self.why_killed: str | None = None
+        self.ending: queue.SimpleQueue[ExitedLine] = queue.SimpleQueue()
+        self._client = client
+        stdin, stdout, stderr = pipes
+        self._senders = [
+            threading.Thread(target=self._send_output, args=each, daemon=True)
+            for each in (("stdout", stdout), ("stderr", stderr))
+        ]
+        feeder = threading.Thread(target=self._feed_input, args=(stdin,), daemon=True)
+        threads = [*self._senders, feeder, threading.Thread(target=self._finish, daemon=True)]
+        for started, thread in enumerate(threads):
+            try:
+                thread.start()
+            except RuntimeError:
+                for pipe in (stdout, stderr, stdin)[started:]:  # each thread closes its own
+                    os.close(pipe)
+                raise
+
+    def _send_output(self, name: StreamName, pipe: int) -> None:
+        with open(pipe, "rb", buffering=0) as source, contextlib.suppress(OSError, StreamEnded):
+            while data := source.read(self._client.read_bytes):
+                self._client.send_output(name, data)
+
+    def _feed_input(self, pipe: int) -> None:
+        with contextlib.suppress(OSError, StreamEnded), open(pipe, "wb") as sink:
+            for data in self._client.input():
+                sink.write(data)
+                sink.flush()
+
+    def _finish(self) -> None:
+        for sender in self._senders:
+            sender.join()
+        with contextlib.suppress(StreamEnded):
+            self._client.finish(self.ending.get())
+
+
 class ExecSessions:
     """All of a keeper's exec sessions. Only the keeper's main thread calls it."""
 
     def __init__(self, tree: system.Tree) -> None:
         self._tree = tree
         self.running: dict[int, _ExecSession] = {}  # by pid, until the command has been reaped
-        self._by_peer: dict[socket.socket, _ExecSession] = {}  # until the worker hangs up
-        self._seen: set[str] = set()  # the id of every session of the current attempt
+        # The sessions of polling clients, until the worker hangs up.
+        self._by_peer: dict[socket.socket, tuple[_PollingClient, _ExecSession]] = {}
+        self._seen: set[str] = set()  # the id of every such session of the current attempt
+
+    def begin_on_stream(
+        self, stream: Stream, request: dict[str, Any], processes: AttemptProcesses
+    ) -> None:
+        """Starts the command of a new stream. Raises LaunchError if it is refused."""
+        client, command = _StreamClient(stream), checked_command(request.get("command"))
+        try:
+            session = self._start(client, command, stream.name, processes)
+        except LaunchError as error:
+            if not error.exit_code:
+                raise
+            with contextlib.suppress(StreamEnded):
+                client.finish({"op": "exited", "exit_code": error.exit_code, "error": str(error)})
+            return
+        stream.patience = _PATIENCE
+        stream.when_ended(partial(self._kill, session))
 
     def begin(self, peer: socket.socket, request: ExecLine, processes: AttemptProcesses) -> None:
-        """Starts the command, unless its session has been seen before. Raises LaunchError."""
+        """Starts a polling client's command, unless its session has been seen before.
+
+        Raises LaunchError.
+        """
         if request["session"] in self._seen:
             raise LaunchError("it was ended when the worker restarted or lost touch with you", 0)
-        if len(self.running) >= _MAX_AT_ONCE or len(self._seen) >= _MAX_PER_ATTEMPT:
-            limits = f"a task takes {_MAX_AT_ONCE} at once, and {_MAX_PER_ATTEMPT} in all"
-            raise LaunchError(limits, 0)
+        if len(self._seen) >= _MAX_PER_ATTEMPT:
+            raise LaunchError(_LIMITS, 0)
         self._seen.add(request["session"])
-        pid, streams = processes.spawn_exec(request["command"], request["session"])
+        client = _PollingClient(peer)
         try:
-            self._by_peer[peer] = self.running[pid] = _ExecSession(peer, pid, streams)
-        except RuntimeError as error:
-            self._tree.kill_exec(pid)
-            raise LaunchError("the node cannot start another thread", 0) from error
+            session = self._start(client, request["command"], request["session"], processes)
+        except LaunchError:
+            client.queued.put(b"")
+            raise
+        self._by_peer[peer] = client, session
 
     def feed(self, peer: socket.socket, data: str) -> None:
         """Queues base64 data for the command's stdin. Empty data marks the end of the input."""
-        if session := self._by_peer.get(peer):
-            session.input.put(base64.b64decode(data))
+        if peer in self._by_peer:
+            self._by_peer[peer][0].queued.put(base64.b64decode(data))
 
     def exited(
         self, pid: int, exit_code: int | None, signal: int | None, failure: LaunchError | None
@@ -128,16 +211,15 @@ class ExecSessions:
 
     def hang_up(self, peer: socket.socket) -> None:
         """Closes any connection, and kills its command if it belongs to a session."""
-        session = self._by_peer.pop(peer, None)
-        if session is None:
+        if peer not in self._by_peer:
             peer.close()
             return
+        client, session = self._by_peer.pop(peer)
         with contextlib.suppress(OSError):  # the session closes it once no thread is using it
             peer.shutdown(socket.SHUT_RDWR)
-        if session.pid is not None:
-            self._tree.kill_exec(session.pid)
-        session.input.put(b"")
-        session.hung_up.set()
+        self._kill(session)
+        client.queued.put(b"")
+        client.hung_up.set()
 
     def kill_all(self, why: str) -> None:
         for pid, session in self.running.items():
@@ -145,10 +227,10 @@ class ExecSessions:
             self._tree.kill_exec(pid)
 
     def flush(self) -> None:
-        """Waits a while for the sessions' last lines to be sent, before the keeper exits."""
+        """Waits a while for the last lines to polling clients, before the keeper exits."""
         deadline = system.clock() + _FLUSH_TIMEOUT
-        for session in self._by_peer.values():
-            session.all_sent.wait(max(deadline - system.clock(), 0))
+        for client, _ in self._by_peer.values():
+            client.all_sent.wait(max(deadline - system.clock(), 0))
 
     def attempt_ended(self) -> None:
         self._seen.clear()
@@ -156,3 +238,30 @@ class ExecSessions:
             session.pid = None
             session.ending.put({"op": "exited", "exit_code": None, "error": "its task has ended"})
         self.running.clear()
+
+    def _start(
+        self, client: _Client, command: CommandLine, name: str, processes: AttemptProcesses
+    ) -> _ExecSession:
+        if len(self.running) >= _MAX_AT_ONCE:
+            raise LaunchError(_LIMITS, 0)
+        pid, pipes = processes.spawn_exec(command, name)
+        try:
+            self.running[pid] = _ExecSession(client, pid, pipes)
+        except RuntimeError as error:
+            self._tree.kill_exec(pid)
+            raise LaunchError("the node cannot start another thread", 0) from error
+        return self.running[pid]
+
+    def _kill(self, session: _ExecSession) -> None:
+        if session.pid is not None:
+            self._tree.kill_exec(session.pid)
+
+
+def checked_command(command: object) -> CommandLine:
+    """Returns what a client has sent, provided that it is a command. Raises LaunchError."""
+    with contextlib.suppress(TypeError, UnicodeError):
+        if isinstance(command, str | list) and command and command[0]:
+            text = "".join(command)
+            if b"\0" not in os.fsencode(text):
+                return command
+    raise LaunchError("that is not a command", 0)

@@ -1,12 +1,13 @@
 """Every line that a keeper sends, receives or records.
 
-A line is a JSON object on one line of text, and its `op` says which kind it is. There are six
-channels, each with a union at the end of its section:
+A line is a JSON object on one line of text, and its `op` says which kind it is. There are seven
+channels, most with a union at the end of their section:
 
     the worker's connection     `Order` to the keeper, `Reply` from it
     the keeper's record         `RecordLine`
     a task's connection         `AdoptLine` to the keeper, `AdoptedLine` from it
     an exec session             `ExecRequest` to the keeper, `ExecOutput` from it
+    a ticket's connection       `TicketLine` to the keeper, and then frames in both directions
     `read_as.py`                `ReadRequest` on its stdin
     `remove_folders.py`         `FolderNote`, from a file that the keeper left in the spool
 
@@ -314,6 +315,7 @@ class HelloLine(TypedDict):
     op: Literal["hello"]
     can: list[str]  # the optional features that this keeper has
     unrecorded: EndedLine | None  # its latest result, if that could not be written to the record
+    has_tickets: NotRequired[bool]  # its streams may have bytes to deliver, even if it is idle
     seq: NotRequired[int]
     start: NotRequired[StartFacts | None]  # None: the task's command has not started
     frozen: NotRequired[bool]
@@ -428,6 +430,20 @@ ExecRequest = ExecLine | InputLine
 ExecOutput = OutputLine | TakenLine | ExitedLine
 
 
+# Streams. The worker opens a connection for each ticket, and again after any outage.
+
+
+class TicketLine(TypedDict):
+    """Makes this the connection of a ticket for the attempt `seq`.
+
+    The keeper answers with an empty frame, or ends the ticket. The worker sends nothing until then.
+    """
+
+    op: Literal["ticket"]
+    seq: int
+    id: str
+
+
 # `read_as.py`.
 
 
@@ -454,5 +470,5 @@ class FolderNote(TypedDict):
     wrappers: list[str]  # see `task_folders`
 
 
-ToKeeper = Order | AdoptLine | ExecRequest  # all that can arrive on the control socket
+ToKeeper = Order | AdoptLine | ExecRequest | TicketLine  # all that can arrive on the control socket
 AnyLine = ToKeeper | Reply | RecordLine | AdoptedLine | ExecOutput

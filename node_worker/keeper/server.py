@@ -7,8 +7,9 @@ import socket
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from broker.streams.stream import Stream
 from node_worker.keeper import layout, lines, system
 from node_worker.keeper.account import OWN, SystemAccount
 from node_worker.keeper.attempt_folders import AttemptFolders
@@ -33,18 +34,21 @@ from node_worker.keeper.protocol import (
     RunLine,
     StartFacts,
     StartLine,
+    TicketLine,
     ToKeeper,
     ignore_unknown,
 )
 from node_worker.keeper.step_context import StepContext
 from node_worker.keeper.task_socket import TaskSocket
+from node_worker.keeper.tickets import TASK_ENDED, Tickets
 
 _NEVER = float("inf")
 _ATTACH_WITHIN = 10.0  # a new keeper exits if no worker has attached by then
 _REPORT_START_AFTER = 0.01  # an attempt that has ended by then needs only its `ended` line
 _SHUTDOWN_GRACE = 5.0
 _TRUST_ACCOUNT_FOR = 30.0  # so that a long array follows a change to its user's groups
-_FEATURES = ["exec", "same_env"]  # a worker of release 0.1.0 uses these only if they are listed
+_FEATURES = ["exec", "same_env", "streams"]  # a worker uses these only if they are listed
+_LAST_FLUSH = 2.0  # for streams, when the keeper has been asked to exit
 
 
 class _CurrentAttempt(NamedTuple):
@@ -58,6 +62,7 @@ class Keeper:
 
     A keeper with an attempt never exits. An idle keeper exits when it is retired. It also exits
     when its worker has gone, unless it holds an unrecorded result that the next worker will need.
+    Either way it first lets its streams deliver their last bytes.
     """
 
     def __init__(self, spool: str, name: str, tree: system.Tree) -> None:
@@ -76,6 +81,7 @@ class Keeper:
         self._worker: socket.socket | None = None  # the peer that attached last
         self._task_socket: TaskSocket | None = None
         self._exec_sessions = ExecSessions(tree)
+        self._tickets = Tickets(self._loop, self._open_stream)
 
         # The worker sends a plan before its first `run`. The context is made from the plan at a
         # `run`, and is reused until `_context_until`.
@@ -95,6 +101,7 @@ class Keeper:
 
         self._exit_at = system.clock() + _ATTACH_WITHIN  # if it is idle, and has no worker
         self._retiring = False
+        self._is_terminated = False
 
     def run(self) -> None:
         while True:
@@ -104,11 +111,13 @@ class Keeper:
             self._first_due = None
             if self._current is None:
                 is_needed = self._worker or self._unrecorded
-                if self._retiring or (not is_needed and system.clock() >= self._exit_at):
+                is_done = self._retiring or (not is_needed and system.clock() >= self._exit_at)
+                if is_done and (self._is_terminated or not self._tickets):
                     self._close_task_socket()
+                    self._tickets.flush(_LAST_FLUSH)
                     self._exec_sessions.flush()
                     return
-                due = _NEVER if is_needed else self._exit_at
+                due = _NEVER if is_needed or self._tickets else self._exit_at
                 self._tree.get_ready()
             self._loop.wait(due - system.clock())
 
@@ -138,6 +147,9 @@ class Keeper:
                     self._exec(peer, line)
                 case "input":
                     self._exec_sessions.feed(peer, line["data"])
+                case "ticket":
+                    self._hand_over(peer, line)
+                    return
                 case _:
                     if peer is self._worker:
                         self._take_order(line)
@@ -156,6 +168,7 @@ class Keeper:
         self._worker = peer
         self._meter.report_again()
         hello: HelloLine = {"op": "hello", "unrecorded": self._unrecorded, "can": _FEATURES}
+        hello["has_tickets"] = bool(self._tickets)
         if self._current:
             seq, processes, lifecycle = self._current
             hello |= {
@@ -204,7 +217,7 @@ class Keeper:
         self._current.lifecycle.obey(order, now)
 
     def _shut_down(self, now: float) -> None:
-        self._retiring, self._first_due = True, None
+        self._retiring, self._is_terminated, self._first_due = True, True, None
         if self._current:
             self._current.lifecycle.lose("its node was shut down", _SHUTDOWN_GRACE, now)
 
@@ -357,6 +370,7 @@ class Keeper:
         self._current = None
         self._claims.remove(self._claimed)
         self._exec_sessions.attempt_ended()
+        self._tickets.attempt_ended()
         # A process that could not be killed would count as part of the next attempt.
         self._retiring |= facts.get("stopped") == "unkillable"
         line: EndedLine = {"op": "ended", "facts": facts, "retiring": self._retiring}
@@ -376,17 +390,40 @@ class Keeper:
         if os.write(self._record_file, data) < len(data):
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    # `hopq exec` and `hopq adopt`.
+    # Streams.
+
+    def _hand_over(self, peer: socket.socket, line: TicketLine) -> None:
+        self._loop.forget(peer)
+        del self._peers[peer]
+        is_current = self._current is not None and self._current.seq == line["seq"]
+        self._tickets.connect(peer, line["id"], is_current)
+
+    def _open_stream(self, stream: Stream, request: dict[str, Any]) -> None:
+        """Connects a new stream to its endpoint. `request` is whatever a client has sent."""
+        self._advance(system.clock())
+        if self._current is None:
+            raise LaunchError(TASK_ENDED)
+        match request.get("kind"):
+            case "exec":
+                self._exec_sessions.begin_on_stream(stream, request, self._running_processes())
+            case _:
+                raise LaunchError("its node does not know this kind of stream; upgrade the node")
+
+    def _running_processes(self) -> AttemptProcesses:
+        """Returns the current attempt's processes, provided that another may start beside them."""
+        attempt = self._current
+        if attempt is None or not attempt.lifecycle.task_is_alive or attempt.lifecycle.is_frozen:
+            raise LaunchError("its task is frozen, or is not running", 0)
+        return attempt.processes
+
+    # `hopq exec` of release 0.1.0, and `hopq adopt`.
 
     def _exec(self, peer: socket.socket, request: ExecLine) -> None:
         self._advance(system.clock())
         try:
             if self._current is None or self._current.seq != request["seq"]:
-                raise LaunchError("its task has ended", 0)
-            _, processes, lifecycle = self._current
-            if not lifecycle.task_is_alive or lifecycle.is_frozen:
-                raise LaunchError("its task is frozen, or is not running", 0)
-            self._exec_sessions.begin(peer, request, processes)
+                raise LaunchError(TASK_ENDED, 0)
+            self._exec_sessions.begin(peer, request, self._running_processes())
         except LaunchError as error:  # an exit code of 0 marks a refusal, which has no status
             _send(peer, {"op": "exited", "exit_code": error.exit_code or None, "error": str(error)})
 

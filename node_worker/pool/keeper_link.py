@@ -32,6 +32,7 @@ class KeeperLink(asyncio.Protocol):
         self.closed = asyncio.Event()
         self.runs = 0  # how many attempts it has been sent
         self.user: str | None = None  # the owner of its first attempt; it runs no other user's
+        self.features: list[str] = []  # from its hello
         self._spool = spool
         self._child: subprocess.Popen[bytes] | None = None  # None: an earlier worker started it
         self._last_try = system.clock()
@@ -159,6 +160,7 @@ class KeeperLink(asyncio.Protocol):
             if line["op"] != "hello":
                 self.on_reply(self, line)
             elif not self._hello.done():
+                self.features = line.get("can", [])
                 self._hello.set_result(line)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -313,7 +313,12 @@ class KeeperPool:
         hello = await link.attach() if self._spool.read(name).live_processes() else None
         running = hello.get("seq") if hello else None
         survivors: list[int] = []
-        if running is None:
+        is_draining = running is None and hello is not None and hello.get("has_tickets", False)
+        if is_draining:  # it exits by itself, once its streams have delivered their last bytes
+            record = self._spool.read(name)
+            link.send({"op": "retire"})
+            self._recovered.append((link, replies))
+        elif running is None:
             record, survivors = await link.clear_up()
         else:
             record = self._spool.read(name)
@@ -333,6 +338,6 @@ class KeeperPool:
             else:
                 result = recovery.result_in(record, seq, survivors, self._node)
                 found.append(recovery.ended_attempt(start, result))
-        if running is None:
+        if running is None and not is_draining:
             self._records.keeper_gone(name)
         return found

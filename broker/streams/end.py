@@ -1,0 +1,150 @@
+"""The state machine of one end of a stream. It does no I/O and reads no clock.
+
+Offsets
+    The bytes of each direction are numbered from 0. A sender keeps every byte until the other end
+    has acknowledged it. A receiver takes only the bytes that come next, so repeats do no harm.
+
+Windows
+    A receiver names the offset up to which it has room, and raises it as its reader consumes
+    bytes. So a slow reader holds the writer back, and an end holds about two windows at most.
+
+Repair
+    An end numbers its segments, and echoes the highest number that it has received. If an echo
+    covers a segment whose bytes are not acknowledged, those bytes were lost or overtaken, and the
+    sender goes back to them. No timer ever sends bytes again: a timer sends only an empty probe, to
+    get an echo. So however long the other end is silent, the broker is given at most one window.
+"""
+
+from collections import deque
+
+from broker.streams.frames import DATA, DATA_BYTES, PROBE, Segment
+
+WINDOW = 2**20  # part of the protocol, since each end assumes it until it hears a `limit`
+KEEP_ALIVE = 3.0  # an end is never silent for longer
+
+_NEVER = float("inf")
+_ANSWER_DELAY = 0.05  # so that an acknowledgement can travel with the reply to a keystroke
+_FIRST_PROBE = 0.2  # the pause doubles from this to KEEP_ALIVE while nothing is acknowledged
+_SILENCE = 1.0  # a segment that ends a longer silence may mark the end of an outage
+
+
+class StreamEnd:
+    """One end of a stream.
+
+    After any call that changes it, call `next_segment` until that returns None, and again at `due`.
+    """
+
+    def __init__(self, now: float, window: int = WINDOW, data_bytes: int = DATA_BYTES) -> None:
+        self.heard = now  # when the latest segment arrived
+        self._window = window
+        self._data_bytes = data_bytes
+
+        self._unacked = bytearray()  # every byte that has been written, from `_acked` on
+        self._acked = 0
+        self._next = 0  # the offset of the next byte to send
+        self._limit = window  # the highest that the other end has named
+        self._serial = 0
+        # The serial and the end offset of each segment with bytes that no echo has covered.
+        self._in_flight: deque[tuple[int, int]] = deque()
+
+        self.unread = bytearray()  # the bytes that have arrived; only `read` may remove them
+        self._received = 0
+        self._echo = 0
+        self._told_ack, self._told_limit = 0, window
+
+        self._speak_by = now + KEEP_ALIVE
+        self._probe_at = _NEVER
+        self._probe_pause = _FIRST_PROBE
+
+    @property
+    def room(self) -> int:
+        """How many more bytes a writer may write. A writer that exceeds this must bound itself."""
+        return self._window - len(self._unacked)
+
+    @property
+    def is_flushed(self) -> bool:
+        """Whether the other end has acknowledged everything that has been written."""
+        return not self._unacked
+
+    @property
+    def due(self) -> float:
+        """The time from which `next_segment` has something to return."""
+        untold = max(self._received - self._told_ack, self._own_limit - self._told_limit)
+        if self._sendable or untold >= self._window // 4:
+            return -_NEVER
+        return min(self._speak_by, self._probe_at)
+
+    def write(self, data: bytes) -> None:
+        self._unacked += data
+
+    def read(self, size: int) -> bytes:
+        """Removes up to `size` bytes from `unread`, which makes room for more."""
+        with memoryview(self.unread) as view:
+            data = bytes(view[:size])
+        del self.unread[:size]
+        return data
+
+    def reconnected(self, now: float) -> None:
+        """Probes at once, because segments may have been lost in either direction."""
+        self._probe_at, self._probe_pause = now, _FIRST_PROBE
+
+    def take(self, segment: Segment, now: float) -> None:
+        """Takes in a segment from the other end."""
+        if segment.ack > self._acked + len(self._unacked):
+            return  # no honest end acknowledges bytes that were never written
+        was_silent, self.heard = now - self.heard > _SILENCE, now
+        self._echo = max(self._echo, segment.serial)
+        self._take_acknowledgement(segment, now)
+        if was_silent and self._in_flight:
+            self.reconnected(now)
+        if (skip := self._received - segment.offset) >= 0:
+            fresh = segment.data[skip : skip + self._window - len(self.unread)]
+            self.unread += fresh
+            self._received += len(fresh)
+        if segment.kind == PROBE:
+            self._speak_by = now
+        elif segment.data:
+            self._speak_by = min(self._speak_by, now + _ANSWER_DELAY)
+
+    def next_segment(self, now: float) -> Segment | None:
+        """Returns the next segment to send, if one is due."""
+        if now < self.due:
+            return None
+        kind, offset, data = DATA, self._next, b""
+        self._serial += 1
+        if size := self._sendable:
+            start = offset - self._acked
+            with memoryview(self._unacked) as view:
+                data = bytes(view[start : start + size])
+            self._next += size
+            self._in_flight.append((self._serial, self._next))
+        if now >= self._probe_at:
+            kind, self._probe_at = PROBE, _NEVER
+            self._probe_pause = min(2 * self._probe_pause, KEEP_ALIVE)
+        if self._unacked:
+            self._probe_at = min(self._probe_at, now + self._probe_pause)
+        self._speak_by = now + KEEP_ALIVE
+        ack, limit = self._told_ack, self._told_limit = self._received, self._own_limit
+        return Segment(kind, self._serial, self._echo, ack, limit, offset, data)
+
+    @property
+    def _sendable(self) -> int:
+        end = min(self._acked + len(self._unacked), self._limit)
+        return max(min(end - self._next, self._data_bytes), 0)
+
+    @property
+    def _own_limit(self) -> int:
+        return self._received - len(self.unread) + self._window
+
+    def _take_acknowledgement(self, segment: Segment, now: float) -> None:
+        self._limit = max(self._limit, segment.limit)
+        if segment.ack > self._acked:
+            del self._unacked[: segment.ack - self._acked]
+            self._acked, self._next = segment.ack, max(self._next, segment.ack)
+            self._probe_pause = _FIRST_PROBE
+            self._probe_at = now + _FIRST_PROBE if self._unacked else _NEVER
+        while self._in_flight and self._in_flight[0][1] <= self._acked:
+            self._in_flight.popleft()
+        if self._in_flight and self._in_flight[0][0] <= segment.echo:
+            self._in_flight.clear()
+            self._next = self._acked
