@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         ReservationInfo,
     )
     from broker.protocol.reloads import ReloadReport, SettingChange
+    from broker.protocol.samples import TaskUsage, UsagePoint
     from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
     from broker.protocol.usage import (
         Efficiency,
@@ -54,12 +55,15 @@ if TYPE_CHECKING:
         Outcome,
         Progress,
         ResourceInfo,
+        RunningTask,
         Share,
+        SrunStepInfo,
         Stop,
         Straggler,
         Stretch,
         TaskInfo,
         TaskRange,
+        UsageHistory,
         Waiting,
     )
     from hopq.accounts.client import AccountInfo, Accounts, Issued
@@ -121,8 +125,10 @@ __all__ = [
     "Reserved",
     "ResourceInfo",
     "Restoration",
+    "RunningTask",
     "SettingChange", "Share",
     "Shares",
+    "SrunStepInfo",
     "State",
     "Status",
     "Step",
@@ -136,9 +142,12 @@ __all__ = [
     "TaskGroup",
     "TaskInfo",
     "TaskRange",
+    "TaskUsage",
     "Timeline",
     "Unreachable",
     "Usage",
+    "UsageHistory",
+    "UsagePoint",
     "UsageRow",
     "Utilisation",
     "WaitTimeout",

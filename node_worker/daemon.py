@@ -24,6 +24,7 @@ from broker.protocol.node_messages import (
     Report,
     RunExec,
     SendOutput,
+    SendUsageHistory,
     ToWorker,
 )
 from broker.protocol.release import RELEASE
@@ -59,7 +60,7 @@ from node_worker.actor.messages import (
     WorkerMessage,
 )
 from node_worker.actor.worker import WorkerActor
-from node_worker.host import health, sending, site_commands, threads
+from node_worker.host import health, sending, site_commands, threads, usage_history
 from node_worker.host.attempt_log import AttemptLog
 from node_worker.host.exec_sessions import ExecRelays
 from node_worker.host.metrics import WorkerMetrics
@@ -219,6 +220,8 @@ class _WorkerHost:
             return
         if isinstance(message, SendOutput):
             self._background(self._send_output(message))
+        elif isinstance(message, SendUsageHistory):
+            self._background(self._send_usage_history(message))
         elif isinstance(message, RunExec):
             self._background(self._exec(message))
         elif isinstance(message, GrantTicket):
@@ -326,6 +329,11 @@ class _WorkerHost:
         if addresses.split(order.client)[0] == "client":
             output = await self._output.read_output(order, is_running)
             self._transport.publish(Address(order.client), codec.encode(output))
+
+    async def _send_usage_history(self, order: SendUsageHistory) -> None:
+        if addresses.split(order.client)[0] == "client":
+            reply = await usage_history.answer(order, self._find_keeper(order.task, order.attempt))
+            self._transport.publish(Address(order.client), codec.encode(reply))
 
     async def _exec(self, order: RunExec) -> None:
         if addresses.split(order.client)[0] == "client":

@@ -25,7 +25,7 @@ from actors.model.messages import (
 )
 from actors.model.records import Assignment, ClusterRecord, NodeRecord
 from actors.model.settings import CurrentSettings, RebootPlan, SchedulerSettings
-from actors.node import dating, draining, offering, orders, reconcile
+from actors.node import dating, draining, offering, orders, reconcile, sampling
 from actors.node.node import Node
 from broker.protocol import addresses
 from broker.protocol.attempts import Result, Start
@@ -182,6 +182,7 @@ class NodeActor:
         reconcile.note_freezes(node, beat, now)
         reconcile.compare(node, beat)
         node.note_heartbeat(beat, now)
+        sampling.note_samples(node, beat, now)
         draining.check_health(node, beat, now)
         self._unanswered = beat  # `_flush` answers it, once the jobs have reacted
 

@@ -47,6 +47,7 @@ class Node:
         self.clock_offsets: deque[float] = deque(maxlen=5)
         self.behind_since: float | None = None  # see `dating.note_clock`
         self.seen = record.seen  # the latest heartbeat
+        self.samples = ""  # from that heartbeat; see `sampling`
         self._charges = Charges()
 
     # Assignments.

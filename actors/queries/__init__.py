@@ -36,6 +36,7 @@ Modules
     answers        says which function answers which query; a new query gets its case here
     overview, job_views, task_views, node_views, history_views, timeline, usage, efficiency
                    build the replies
+    running        lists the running tasks with what they use, for `hopq top`
     advice         works out what a step should ask for next time
     output         finds a task's output, and passes reads and `exec` to its worker
     reasons        says why a job or a task is not running

@@ -19,6 +19,7 @@ from actors.queries.node_views import list_nodes
 from actors.queries.output import OutputQueries
 from actors.queries.overview import OverviewBuilder
 from actors.queries.reading import Chosen, Reading, in_background, job_at_hand, select_tasks
+from actors.queries.running import list_running
 from actors.queries.task_views import TaskViews
 from actors.queries.timeline import read_timeline
 from actors.queries.usage import charges_wanted, read_usage
@@ -85,6 +86,10 @@ class Answers:
                 reply = yield from OverviewBuilder(journal, actors, now, query, caller).page()
             case rq.ListNodes():
                 reply = list_nodes(query, journal.state, actors, tasks)
+            case rq.ListRunning():
+                reply = list_running(query, journal.state, actors, now)
+            case rq.GetUsageHistory():
+                return self._output.forward_usage_history(query, caller, client)
             case rq.GetShares():
                 reply = self._shares(query, now)
             case rq.ListPartitions():
@@ -166,7 +171,7 @@ def _job_named_by(query: rq.Query) -> JobId | None:
             return query.job
         case rq.ListTasks() | rq.ListRanges() | rq.FindOutput() | rq.ReadOutput() | rq.Exec():
             return query.of.job
-        case rq.ListAttempts() | rq.GetTicket():
+        case rq.ListAttempts() | rq.GetTicket() | rq.GetUsageHistory():
             return query.of.job
         case rq.GetProgress() | rq.GetHistory() if query.of and not query.of.is_job:
             return query.of.job

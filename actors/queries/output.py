@@ -1,4 +1,4 @@
-"""Answers the queries about one attempt on its node: its output, `exec`, and streams.
+"""Answers the queries about one attempt on its node: its output, its use, `exec`, and streams.
 
 Output stays on the node. So except to find it, the scheduler only checks the caller and finds
 the attempt. It then sends an order to the node's worker, which replies to the client directly.
@@ -18,7 +18,13 @@ from broker.protocol import requests as rq
 from broker.protocol.addresses import Address
 from broker.protocol.attempts import Stream
 from broker.protocol.ids import HOOK_STEPS, Selector
-from broker.protocol.node_messages import GrantTicket, OutputPart, RunExec, SendOutput
+from broker.protocol.node_messages import (
+    GrantTicket,
+    OutputPart,
+    RunExec,
+    SendOutput,
+    SendUsageHistory,
+)
 from broker.protocol.requests import Refuse
 from broker.protocol.states import NodeState
 from broker.protocol.views import AttemptInfo
@@ -107,6 +113,27 @@ class OutputQueries:
             task=record.attempt.task,
             attempt=query.attempt,
             is_check=query.is_check,
+        )
+        return Publish(addresses.worker(record.node), order)
+
+    def forward_usage_history(
+        self, query: rq.GetUsageHistory, caller: Caller, client: Address
+    ) -> Publish:
+        """Returns the order for the worker of a running task. Anyone may see what a task uses."""
+        job = find_job(self._journal.state, query.of.job)
+        records, _ = self._attempts(job, query.of)
+        if not records or result_of(record := records[-1]):
+            raise Refuse("refused", f"{query.of} is not running")
+        self._check_node(record)
+        node = self._actors.node(record.node)
+        if node and node.record.offer.level < features.WORKER_FROM:
+            raise Refuse("refused", f"the worker on {record.node} is too old to sample its tasks")
+        order = SendUsageHistory(
+            client=client,
+            request=query.id,
+            task=record.attempt.task,
+            attempt=record.attempt.number,
+            with_steps=may_read(job, caller),
         )
         return Publish(addresses.worker(record.node), order)
 

@@ -26,7 +26,13 @@ from actors.queries.own_options import OwnOptions, abridged, listed_options
 from actors.queries.paging import JOBS_PER_PAGE, PAGE_WORK, PageBudget, job_work
 from actors.queries.reading import Reading, job_at_hand, search_jobs, select_tasks
 from actors.queries.reasons import Reasons
-from actors.queries.task_views import attempt_fields, free_text_chars, status_fields
+from actors.queries.task_views import (
+    attempt_fields,
+    free_text_chars,
+    present_usage,
+    srun_steps,
+    status_fields,
+)
 from broker.protocol import limits
 from broker.protocol.graph import Join
 from broker.protocol.ids import Selector, task_id
@@ -281,12 +287,14 @@ class OverviewBuilder:
         task = TaskInfo(
             id=step.task_id(job.id, index),
             options=options,
+            usage=present_usage(self._actors, record, self._now),
+            srun_steps=srun_steps(record, may_read(job, self._caller)),
             waiting=info.waiting
             if is_whole_job
             else self._reasons.of_task(job, step, index, status),
             **status_fields(status) | (attempt_fields(record, with_output=False) if record else {}),
         )
-        self._budget.work += _GROUP_WORK + len(indices.pieces) // 4
+        self._budget.work += _GROUP_WORK + len(indices.pieces) // 4 + len(task.srun_steps or ())
         self._budget.chars += free_text_chars(task) + _CHARS_PER_PIECE * len(indices.pieces)
         limit = (options or {}).get("time_limit")  # a client of 0.1.0 reads only this
         return TaskGroup(step=step.name, indices=indices, first=task, time_limit=limit)

@@ -12,6 +12,7 @@ from actors.live_actors import LiveActors
 from actors.model.messages import Now
 from actors.model.records import AttemptRecord, JobRecord
 from actors.model.task import TaskStatus
+from actors.node import sampling
 from actors.queries.own_options import OwnOptions
 from actors.queries.paging import PAGE_CHARS, PAGE_WORK, PageBudget
 from actors.queries.reading import Chosen, Reading, in_background, select_tasks
@@ -28,13 +29,15 @@ from broker.protocol.requests import (
     Refuse,
     TaskPage,
 )
+from broker.protocol.samples import TaskUsage
 from broker.protocol.specs import StepSpec
 from broker.protocol.states import Cause, State, StopKind
-from broker.protocol.views import Stop, Straggler, TaskInfo, TaskRange, when
+from broker.protocol.views import SrunStepInfo, Stop, Straggler, TaskInfo, TaskRange, when
 
 _RUNS_PER_PAGE = 5_000
 _STEPS_PER_PAGE = 1_000
 _WORST_STRAGGLERS = 10
+_CHARS_PER_SRUN_STEP = 300
 # The work of describing an attempt, or of searching for some. PAGE_ROWS attempts fill a page.
 _ATTEMPT_WORK = -(-PAGE_WORK // limits.PAGE_ROWS)
 
@@ -83,6 +86,8 @@ class TaskViews:
                     options=options.of(job, step, status, may_read),
                     waiting=reasons.of_task(job, step, index, status),
                     straggler=late.get(position) if status.state is State.RUNNING else None,
+                    usage=present_usage(self._actors, record, self._now),
+                    srun_steps=srun_steps(record, may_read),
                     **status_fields(status) | (attempt_fields(record, may_read) if record else {}),
                     **_file_fields(record) if record and is_one and may_read else {},
                 )
@@ -118,6 +123,7 @@ class TaskViews:
             stop=record.terms.stop,
             item=stored_tasks.item_of(self._journal, job.id, step, index) if may_read else None,
             options=OwnOptions(self._journal, whole=True).of_attempt(job, step, record, may_read),
+            srun_steps=srun_steps(record, may_read),
             **attempt_fields(record, may_read) | (_file_fields(record) if may_read else {}),
         )
         return TaskPage(id=query.id, tasks=(task,))
@@ -142,6 +148,7 @@ class TaskViews:
                     attempt=record.attempt.number,
                     stop=record.terms.stop,
                     options=options.of_attempt(job, step, record, may_read),
+                    srun_steps=srun_steps(record, may_read),
                     **attempt_fields(record, with_output=False),
                 )
                 found.append(task)
@@ -281,6 +288,22 @@ def attempt_fields(record: AttemptRecord, with_output: bool) -> dict[str, Any]:
     return fields | {"started": when(facts.started), "ended": when(facts.ended)}
 
 
+def present_usage(actors: LiveActors, record: AttemptRecord | None, now: Now) -> TaskUsage | None:
+    """Returns what an attempt uses now, if it runs and its figures are current."""
+    if record is None or isinstance(record.facts, Result):
+        return None
+    node = actors.node(record.node)
+    if node is None or not (found := node.find([record.attempt])):
+        return None
+    return sampling.usage_of(node, found[0], actors.settings.liveness, now)
+
+
+def srun_steps(record: AttemptRecord | None, may_read: bool) -> tuple[SrunStepInfo, ...] | None:
+    """Returns the steps of an attempt that has ended. Their names are its commands, so private."""
+    result = stored_tasks.result_of(record) if may_read else None
+    return tuple(map(SrunStepInfo.of, result.srun_steps)) if result and result.srun_steps else None
+
+
 def _tail(stream: Stream | None) -> str | None:
     return stream.tail.decode(errors="replace") if stream and stream.tail else None
 
@@ -290,4 +313,5 @@ def free_text_chars(task: TaskInfo) -> int:
     notes = (each.message for each in (task.hold, task.stop) if each)
     waiting = (task.waiting.detail, task.waiting.advice) if task.waiting else ()
     texts = (task.stdout_tail, task.stderr_tail, task.error, task.item, *waiting, *notes)
-    return sum(len(text) for text in texts if text) + len(str(task.options or ""))
+    steps = _CHARS_PER_SRUN_STEP * len(task.srun_steps or ())
+    return sum(len(text) for text in texts if text) + len(str(task.options or "")) + steps

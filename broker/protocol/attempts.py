@@ -32,6 +32,22 @@ class Start(Model):
     stderr: Stream | None = None
 
 
+class SrunStepFacts(Model):
+    """One call of Slurm's `srun` within an attempt. `SrunStepInfo` describes the fields."""
+
+    number: Number
+    name: str
+    cpus: Number
+    ranks: Number
+    started: WallTime
+    ended: WallTime | None = None
+    exit_code: Number | None = None
+    signal: Number | None = None
+    cpu_time: float = 0
+    memory: Number | None = None
+    peak_memory: Number = 0
+
+
 class Result(Start):
     """An attempt has ended. None of its processes is left, unless `stopped` is `unkillable`."""
 
@@ -47,6 +63,7 @@ class Result(Start):
     overtime: float | None = None
     cpu_time: float | None = None
     peak_memory: Number | None = None  # bytes
+    srun_steps: tuple[SrunStepFacts, ...] | None = None
 
     @property
     def measured_run_time(self) -> float | None:

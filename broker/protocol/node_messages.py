@@ -84,6 +84,7 @@ class Heartbeat(Message):
     frozen: tuple[Number, ...] = ()
     frozen_for: tuple[float, ...] = ()  # seconds, for each of `frozen`; 0.1.0 does not send this
     ended: tuple[Number, ...] = ()  # their results are kept until an `Answer` says to forget them
+    samples: str = ""  # what the running attempts use, as `samples.py` describes
 
 
 class Report(Message):
@@ -269,6 +270,17 @@ class SendOutput(Message):
     wait: Duration = 0
 
 
+class SendUsageHistory(Message):
+    """Asks a worker to send a running attempt's use over time straight to a client."""
+
+    type: Literal["send_usage_history"] = "send_usage_history"
+    client: str
+    request: str
+    task: TaskIdField
+    attempt: Number
+    with_steps: bool  # the client may see the steps of `srun`, which name the task's commands
+
+
 class RunExec(Message):
     """Forwards a client's `exec`. The worker answers the client directly."""
 
@@ -299,4 +311,5 @@ class GrantTicket(Message):
 ToWorker = (
     Launch | CancelJob | StopAttempts | SignalAttempts | LimitAttempts | Answer | Refusal
     | Reboot | SendOutput | RunExec | ResultsPage | LaunchBundle | GrantTicket
+    | SendUsageHistory
 )  # fmt: skip

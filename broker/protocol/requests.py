@@ -42,10 +42,12 @@ from broker.protocol.views import (
     Outcome,
     Progress,
     ResourceInfo,
+    RunningTask,
     Share,
     Stretch,
     TaskInfo,
     TaskRange,
+    UsageHistory,
 )
 
 Token = Annotated[str, Field(pattern="^[A-Za-z0-9_-]{1,64}$")]
@@ -428,6 +430,23 @@ class ListTasks(Request):
     after: tuple[Number, Number] = (0, 0)
 
 
+class ListRunning(Request):
+    """Asks for the running tasks that match every filter. The reply is `RunningPage`."""
+
+    type: Literal["list_running"] = "list_running"
+    of: Annotated[tuple[SelectorField, ...], Field(max_length=limits.IDS_PER_REQUEST)] = ()
+    owner: Name | None = None
+    node: NodeName | None = None
+    after: tuple[NodeName | Literal[""], Number] = ("", 0)
+
+
+class GetUsageHistory(Request):
+    """Asks for one running task's use over time. Its worker replies with `UsageHistoryReply`."""
+
+    type: Literal["get_usage_history"] = "get_usage_history"
+    of: SelectorField
+
+
 class GetProgress(Request):
     """Asks how far a job or some of its tasks have come. The reply is `ProgressReply`."""
 
@@ -666,6 +685,17 @@ class TaskPage(Reply):
     next: tuple[int, int] | None = None
 
 
+class RunningPage(Reply):
+    type: Literal["running"] = "running"
+    tasks: tuple[RunningTask, ...]
+    next: tuple[str, int] | None = None
+
+
+class UsageHistoryReply(Reply):
+    type: Literal["usage_history"] = "usage_history"
+    history: UsageHistory
+
+
 class ProgressReply(Reply):
     type: Literal["progress"] = "progress"
     progress: Progress
@@ -723,7 +753,7 @@ Query = (
     Ping | ListJobs | GetJob | ListTasks | GetProgress | ListNodes | GetHistory | FindOutput
     | ReadOutput | CheckJob | ListRanges | GetTimeline | GetShares | Exec | GetEvents | ListAttempts
     | GetOverview | ListPartitions | ListProjects | ListReservations | GetUsage | GetEfficiency
-    | GetTicket
+    | GetTicket | ListRunning | GetUsageHistory
 )  # fmt: skip
 AnyRequest = Submit | SubmitMany | JobAction | NodeAction | ReservationAction | Reload | Query
 AnyReply = (
@@ -732,6 +762,7 @@ AnyReply = (
     | AttemptPage
     | EventBatch | OverviewPage | Working | PartitionPage | ProjectPage | ReservationPage
     | Reserved | UsagePage | EfficiencyReply | Reloaded | TicketReply
+    | RunningPage | UsageHistoryReply
 )  # fmt: skip
 
 

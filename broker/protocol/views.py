@@ -1,14 +1,15 @@
 """What users are told about jobs, tasks and nodes. The field names are the JSON keys."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import Field
 
-from broker.protocol.attempts import Stream
+from broker.protocol.attempts import SrunStepFacts, Stream
 from broker.protocol.base import Model
 from broker.protocol.conditions import Conditions
 from broker.protocol.ids import JobId, TaskId
+from broker.protocol.samples import TaskUsage, UsagePoint
 from broker.protocol.specs import Command, StepSpec
 from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State, StopKind
 from broker.protocol.text import OsText
@@ -125,6 +126,27 @@ class JobDetails(JobInfo):
     soft_limits: dict[str, int] | None = None  # the submitter's limits that its tasks get
 
 
+class SrunStepInfo(Model):
+    """One call of Slurm's `srun` within a task, which Slurm calls a step."""
+
+    number: int
+    name: str
+    cpus: int
+    ranks: int
+    started: datetime
+    ended: datetime | None = None
+    exit_code: int | None = None  # these two are null if `srun` itself was killed
+    signal: int | None = None  # 0 if no signal ended a rank
+    cpu_time: float = 0  # of all its ranks
+    memory: int | None = None  # of all its ranks, while it runs
+    peak_memory: int = 0  # of its largest rank
+
+    @classmethod
+    def of(cls, facts: SrunStepFacts) -> Self:
+        times = {"started": when(facts.started), "ended": facts.ended and when(facts.ended)}
+        return cls.model_validate(vars(facts) | times)
+
+
 class TaskInfo(Model):
     """A task, with the facts of its latest attempt, or of the attempt that was asked for."""
 
@@ -143,6 +165,8 @@ class TaskInfo(Model):
     run_time: float | None = None
     cpu_time: float | None = None
     peak_memory: int | None = None
+    usage: TaskUsage | None = None  # while it runs, and only if the figures are current
+    srun_steps: tuple[SrunStepInfo, ...] | None = None  # once it has ended
     error: str | None = None
     stdout_tail: str | None = None
     stderr_tail: str | None = None
@@ -164,6 +188,32 @@ class TaskInfo(Model):
         if not self.options:
             return step
         return step.model_validate(step.model_dump(mode="json") | self.options)
+
+
+class RunningTask(Model):
+    """A task that runs, with what it asked for and what it uses."""
+
+    id: TaskId
+    attempt: int
+    name: str  # of its job
+    owner: str
+    node: str
+    node_state: NodeState
+    frozen: bool = False
+    started: datetime
+    cpus: int  # these three are what it asked for
+    memory: int | None = None
+    gpus: int = 0
+    usage: TaskUsage | None = None  # null unless the figures are current
+
+
+class UsageHistory(Model):
+    """What a running attempt has used since it started, in at most a few hundred periods."""
+
+    id: TaskId
+    attempt: int
+    points: tuple[UsagePoint, ...]
+    srun_steps: tuple[SrunStepInfo, ...] = ()  # only its owner and administrators see these
 
 
 class TaskRange(Model):

@@ -12,6 +12,7 @@ _BY_MODULE = {
     "submit": "submit run",
     "watch": "wait logs",
     "queries": "jobs tasks show why history shares",
+    "top": "top",
     "reports": "usage efficiency",
     "events": "events",
     "control": "cancel finish requeue hold release signal update adopt",

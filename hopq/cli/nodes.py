@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -188,7 +189,7 @@ def show_node(chosen: Nodes, as_json: bool) -> int:
             tables.node_details(info)
             if tasks:
                 printing.out("")
-                tables.task_table(tasks, "")
+                tables.task_table(tasks, "", partial(client.top, node=name))
             printing.out("")
             tables.event_table(events)
         more = {

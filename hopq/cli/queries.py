@@ -51,11 +51,12 @@ def tasks(target: str, as_json: bool, **filters: Any) -> None:
     """List a job's tasks, and point out stragglers."""
     from hopq.terminal import printing, tables
 
-    found = connect().iter_tasks(target, **filters)
+    client = connect()
+    found = client.iter_tasks(target, **filters)
     if as_json:
         printing.as_json(found)
     else:
-        tables.task_table(found, "no tasks match")
+        tables.task_table(found, "no tasks match", lambda: client.top(target))
 
 
 @command("hopq show 12\nhopq show 12_sim_7", "show")

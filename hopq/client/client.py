@@ -21,8 +21,10 @@ from broker.protocol.views import (
     NodeInfo,
     Outcome,
     Progress,
+    RunningTask,
     TaskInfo,
     TaskRange,
+    UsageHistory,
 )
 from hopq.client import event_reader, listings, targets, waits
 from hopq.client.connection import SchedulerConnection, new_id
@@ -372,6 +374,17 @@ class Client:
     ) -> Iterator[TaskInfo]:
         """Yields what `tasks` returns, a page at a time, for arrays too large to hold in memory."""
         yield from listings.tasks(self._connection, of, targets.task_filter(state, node, cause))
+
+    def top(self, *ids: Id, user: str | None = None, node: str | None = None) -> list[RunningTask]:
+        """Returns the running tasks that match every filter, with what each asked for and uses.
+
+        A task's `usage` is None for its first seconds, and whenever its figures are not current.
+        """
+        return list(listings.running(self._connection, ids, user, node))
+
+    def usage_history(self, task: Id) -> UsageHistory:
+        """Returns what one running task has used since it started, fetched from its node."""
+        return listings.usage_history(self._connection, task)
 
     def attempts(self, of: Id) -> Iterator[TaskInfo]:
         """Yields every attempt of these tasks that has ended, task by task, the earliest first."""

@@ -25,7 +25,7 @@ Page = TypeVar(
     "Page",
     bound=rq.JobPage | rq.JobReply | rq.TaskPage | rq.RangePage | rq.OverviewPage | rq.EventPage
     | rq.NodeList | rq.Shares | rq.PartitionPage | rq.ProjectPage | rq.ReservationPage
-    | rq.UsagePage | rq.AttemptPage,
+    | rq.UsagePage | rq.AttemptPage | rq.RunningPage,
 )  # fmt: skip
 
 RESEND_AFTER = 2.0

@@ -11,11 +11,11 @@ from typing import Any
 from broker.protocol import limits
 from broker.protocol import requests as rq
 from broker.protocol.overview import Overview
-from broker.protocol.views import Event, JobDetails, TaskInfo
+from broker.protocol.views import Event, JobDetails, RunningTask, TaskInfo, UsageHistory
 from hopq.client import targets
 from hopq.client.connection import SchedulerConnection
 from hopq.client.results import Shares, Timeline
-from hopq.errors import InvalidInput
+from hopq.errors import InvalidInput, Unreachable
 from hopq.specs.options import Id
 
 
@@ -63,6 +63,30 @@ def overview(
     for batch in targets.in_batches(selectors) or [[]]:  # no ids means every job
         for page in connection.pages(rq.GetOverview, rq.OverviewPage, of=batch, **query):
             yield from page.jobs
+
+
+def running(
+    connection: SchedulerConnection, ids: Sequence[Id], user: str | None, node: str | None
+) -> Iterator[RunningTask]:
+    selectors = [targets.selector(each) for each in ids]
+    targets.require_upgrade(connection, "say what running tasks use")
+    for batch in targets.in_batches(selectors) or [[]]:  # no ids means every job
+        for page in connection.pages(
+            rq.ListRunning, rq.RunningPage, of=batch, owner=user, node=node
+        ):
+            yield from page.tasks
+
+
+def usage_history(connection: SchedulerConnection, task: Id) -> UsageHistory:
+    of = targets.selector(task)
+    targets.require_upgrade(connection, "say what running tasks use")
+    try:
+        return connection.ask(rq.GetUsageHistory, rq.UsageHistoryReply, of=of).history
+    except Unreachable as error:
+        if error.part != "scheduler":
+            raise
+    connection.ensure_reachable(afresh=True)  # the worker replies, so either may have been silent
+    raise Unreachable("node", f"the node of {of} does not answer")
 
 
 def timeline(

@@ -25,6 +25,7 @@ PROGRAMS = (
     "sshare",
     "sreport",
     "seff",
+    "sstat",
 )
 
 

@@ -10,7 +10,7 @@ from hopq.slurm.commands import unavailable
 from hopq.slurm.entry import PROGRAMS
 
 _MARK = "# Written by `hopq slurm install`."
-_REPLACEABLE = ("sreport", "seff")  # release 0.1.0 had no stand-ins, so sites have their own
+_REPLACEABLE = ("sreport", "seff", "sstat")  # 0.1.0 had no stand-ins, so sites have their own
 _LONGEST_FIRST_LINE = 127  # older kernels cut a #! line here
 
 
@@ -18,7 +18,7 @@ def install(folder: str | os.PathLike[str]) -> list[Path]:
     """Writes the programs, and returns their paths.
 
     It replaces only files that it wrote earlier, so a real Slurm's programs are safe. A site's own
-    `seff`, `sreport` or version of a command that has no stand-in is left in place.
+    `seff`, `sreport`, `sstat` or version of a command that has no stand-in is left in place.
     """
     if sys.platform != "linux":
         raise Refused("Slurm's commands need Linux")

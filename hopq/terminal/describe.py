@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Mapping
 from datetime import datetime
 
+from broker.protocol.samples import TaskUsage
 from broker.protocol.states import Cause, Reason, State
 from broker.protocol.text import from_wire, printable
-from broker.protocol.units import format_duration, format_signal
+from broker.protocol.units import format_duration, format_signal, format_size
 from broker.protocol.views import Hold, JobInfo, NodeInfo, Stop, Straggler, TaskInfo, Waiting
 
 
@@ -73,6 +74,14 @@ def ending(task: TaskInfo) -> str | None:
         verb = "canceled" if task.cause else "finished"
         return f"{verb} by {task.stop.by}" + (f": {task.stop.message}" if task.stop.message else "")
     return f"{task.cause}: {task.error}" if task.cause and task.error else task.cause
+
+
+def cpus_in_use(usage: TaskUsage, asked: int) -> str:
+    return f"{usage.cpus:.1f}/{asked}"
+
+
+def memory_in_use(usage: TaskUsage, asked: int | None) -> str:
+    return format_size(usage.memory) + (f"/{format_size(asked)}" if asked else "")
 
 
 def has_pending_hold(job: JobInfo) -> bool:

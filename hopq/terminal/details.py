@@ -148,10 +148,21 @@ def _usage(task: TaskInfo, step: StepSpec) -> Fields:
             against = f"  ({share:.0%} of the {counted(cpus, 'CPU')} asked for)"
         yield "cpu time", f"{describe.duration(task.cpu_time)}{against}"
     if task.peak_memory:
-        against = "none was"
-        if step.memory:
-            against = f"{task.peak_memory / step.memory:.0%} of the {format_size(step.memory)}"
-        yield "peak memory", f"{format_size(task.peak_memory)}  ({against} asked for)"
+        yield "peak memory", _against_memory(task.peak_memory, step)
+    if usage := task.usage:
+        cpus = step.cpus or 1
+        against = f"{usage.cpus / cpus:.0%} of the {counted(cpus, 'CPU')} asked for"
+        yield "cpus in use", f"{usage.cpus:.2f}  ({against})"
+        yield "cpu time", describe.duration(usage.cpu_time)
+        yield "memory in use", _against_memory(usage.memory, step)
+        yield "peak memory", _against_memory(usage.peak_memory, step)
+
+
+def _against_memory(used: int, step: StepSpec) -> str:
+    against = "none was"
+    if step.memory:
+        against = f"{used / step.memory:.0%} of the {format_size(step.memory)}"
+    return f"{format_size(used)}  ({against} asked for)"
 
 
 def _last_lines(task: TaskInfo) -> Fields:

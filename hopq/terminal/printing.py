@@ -63,7 +63,7 @@ def as_json(value: "BaseModel | Iterable[BaseModel]") -> None:
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
     """Prints rows in aligned columns as they arrive, or the message `empty` if there are none."""
-    cells = ([_cell(value) for value in row] for row in rows)
+    cells = ([cell(value) for value in row] for row in rows)
     widths, header = [len(column) for column in columns], True
     in_color = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and "STATE" in columns
     colored = columns.index("STATE") if in_color else None
@@ -71,7 +71,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str) 
         widths = [max(width, *(len(row[at]) for row in page)) for at, width in enumerate(widths)]
         # Nothing is cut to fit the terminal: an id or a reason is worth a wrapped line.
         for row in [list(columns)] * header + page:
-            words = [_encodable(sys.stdout, text) for text in map(str.ljust, row, widths)]
+            words = [encodable(sys.stdout, text) for text in map(str.ljust, row, widths)]
             if colored is not None and (color := _COLORS.get(row[colored].partition(",")[0])):
                 words[colored] = click.style(words[colored], fg=color)
             click.echo("  ".join(words).rstrip())
@@ -88,12 +88,12 @@ def fields(pairs: Iterable[tuple[str, object]]) -> None:
     known = [(name, value) for name, value in pairs if value is not None and value != ""]
     width = max(len(name) for name, _ in known)
     for name, value in known:
-        lines = value if isinstance(value, list) else [_cell(value)]
+        lines = value if isinstance(value, list) else [cell(value)]
         for label, line in zip(itertools.chain([name], itertools.repeat("")), lines, strict=False):
             out(f"{label:<{width}}  {line}")
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
     return "-" if value is None else printable(str(value))
@@ -106,9 +106,9 @@ def _ascii(item: "BaseModel") -> str:
 
 
 def _write(stream: TextIO, line: str) -> None:
-    stream.write(_encodable(stream, printable(line)) + "\n")
+    stream.write(encodable(stream, printable(line)) + "\n")
 
 
-def _encodable(stream: TextIO, text: str) -> str:
+def encodable(stream: TextIO, text: str) -> str:
     encoding = stream.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,11 +1,12 @@
 """The tables that the listing commands print, and the fields of a node."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from broker.protocol.units import format_duration, format_size
-from broker.protocol.views import Event, JobInfo, NodeInfo, Straggler, TaskInfo
+from broker.protocol.views import Event, JobInfo, NodeInfo, RunningTask, Straggler, TaskInfo
 from hopq.client.results import Shares
 from hopq.terminal import describe, printing
 
@@ -34,7 +35,11 @@ def job_table(jobs: Sequence[JobInfo], empty: str) -> None:
     printing.table(columns, rows, empty)
 
 
-def task_table(tasks: Iterable[TaskInfo], empty: str) -> None:
+def task_table(
+    tasks: Iterable[TaskInfo], empty: str, running: Callable[[], Iterable[RunningTask]]
+) -> None:
+    """Prints tasks. If any has a `usage`, `running` is called to learn what they asked for."""
+    requests = functools.cache(lambda: {each.id: each for each in running()})
     rest = iter(tasks)
     first = list(itertools.islice(rest, _LOOK_AHEAD))
     with_items = any(task.item is not None for task in first)
@@ -42,9 +47,13 @@ def task_table(tasks: Iterable[TaskInfo], empty: str) -> None:
 
     def row(task: TaskInfo) -> list[object]:
         detail = describe.waiting(task.waiting) or describe.ending(task) or ""
+        if task.usage and (asked := requests().get(task.id)):
+            cpus = describe.cpus_in_use(task.usage, asked.cpus)
+            detail = f"cpus {cpus}, memory {describe.memory_in_use(task.usage, asked.memory)}"
         if task.straggler:
             stragglers.append(task.straggler)
-            detail = f"straggler: {describe.against_siblings(task.straggler)}"
+            late = f"straggler: {describe.against_siblings(task.straggler)}"
+            detail = f"{late}; {detail}" if detail else late
         item = [describe.shortened(task.item, 40, keep_end=True)] * with_items
         time = _elapsed(task.started, task.ended)
         return [task.id, task.state, task.attempt, task.node, time, *item, detail]

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import JobId, TaskId
+from broker.protocol.samples import Sample
 
 
 class LocalPhase(Enum):
@@ -41,3 +42,5 @@ class LocalAttempt:
     freeze_listed_in: int | None = None  # the first heartbeat that has listed that freeze
     limit_revision: int = 0  # of its time limit, so that a late change cannot undo a newer one
     memory_used: int = 0
+    sample: Sample | None = None  # the latest, unless the attempt has been frozen since
+    sampled_at: float = 0

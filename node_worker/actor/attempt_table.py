@@ -16,6 +16,7 @@ from node_worker.actor.effects import StartProcesses
 _MAX_WAIT = 2.0
 _MAX_REPORT_DELAY = 0.1
 _RESULTS_PER_REPORT = 200
+_SRUN_STEPS_PER_REPORT = 2_000
 
 
 class _Unstarted(NamedTuple):
@@ -203,7 +204,8 @@ class AttemptTable:
 def _reports(
     cluster: str, started: list[Start], ended: list[Result], returned: list[int]
 ) -> list[Report]:
-    size = _RESULTS_PER_REPORT
+    most_steps = max((len(each.srun_steps) for each in ended if each.srun_steps), default=1)
+    size = min(_RESULTS_PER_REPORT, _SRUN_STEPS_PER_REPORT // most_steps)
     return [
         Report(
             cluster=cluster,

@@ -14,6 +14,7 @@ from broker.protocol.node_messages import (
     SignalAttempts,
     StopAttempts,
 )
+from broker.protocol.samples import Sample
 from broker.protocol.upstream import ResultsPage
 
 
@@ -66,6 +67,15 @@ class MemoryMeasured:
 
 
 @dataclass(frozen=True, slots=True)
+class UsageSampled:
+    """A keeper has sampled what its attempt uses, at the time `at`."""
+
+    seq: int
+    at: float
+    sample: Sample
+
+
+@dataclass(frozen=True, slots=True)
 class AttemptDeclined:
     """A keeper has not started its attempt, and never will."""
 
@@ -86,6 +96,8 @@ FromScheduler = (
     Launch | LaunchBundle | CancelJob | StopAttempts | SignalAttempts | LimitAttempts | Answer
     | Refusal | Reboot | ResultsPage
 )  # fmt: skip
-FromKeeper = Start | Result | AttemptFrozen | MemoryMeasured | AttemptDeclined | Shortage
+FromKeeper = (
+    Start | Result | AttemptFrozen | MemoryMeasured | UsageSampled | AttemptDeclined | Shortage
+)
 FromHost = Connected | Tick | HeartbeatConfirmed | HealthChecked | RebootCommandFailed
 WorkerMessage = FromScheduler | FromKeeper | FromHost

@@ -5,6 +5,7 @@ from typing import assert_never
 
 from cachetools import FIFOCache
 
+from broker.protocol import samples
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import CLEANUP_STEP, JobId
 from broker.protocol.node_messages import (
@@ -54,6 +55,7 @@ from node_worker.actor.messages import (
     RebootCommandFailed,
     Shortage,
     Tick,
+    UsageSampled,
     WorkerMessage,
 )
 from node_worker.actor.results_fetcher import ResultsFetcher, name_for, results_name
@@ -61,6 +63,7 @@ from node_worker.actor.shortages import Shortages
 
 _UNANSWERED_INTERVAL = 0.5  # between heartbeats, until the scheduler names an interval
 _MIN_INTERVAL = 0.02
+_SAMPLE_LASTS = 8.0  # a keeper samples every 2 s, or every 5 s if its task is slow to measure
 _REMEMBERED = 10_000  # entries in each of the actor's two caches
 
 
@@ -123,6 +126,9 @@ class WorkerActor:
                 self._frozen(seq, at)
             case MemoryMeasured(seq, memory):
                 self._measured(seq, memory)
+            case UsageSampled(seq, at, sample):
+                if attempt := self.attempts.running.get(seq):
+                    attempt.sample, attempt.sampled_at = sample, at
             case AttemptDeclined(seq):
                 if seq in self.attempts.running:
                     self.attempts.give_back(seq, now)
@@ -282,6 +288,7 @@ class WorkerActor:
     def _frozen(self, seq: int, at: float | None) -> None:
         if attempt := self.attempts.running.get(seq):
             attempt.frozen, attempt.frozen_at, attempt.freeze_listed_in = True, at, None
+            attempt.sample = None
             self._ask_for_answer()  # only an answer can thaw it
 
     def _measured(self, seq: int, memory: int) -> None:
@@ -370,6 +377,10 @@ class WorkerActor:
         is_unsettled = bool(self._node_faults) or not self.lease.is_valid(now)
         frozen = [attempt for attempt in running if attempt.frozen]
         number = self.lease.next_heartbeat(now)
+        since = now - _SAMPLE_LASTS
+        current = {
+            each.seq: each.sample for each in running if each.sample and each.sampled_at > since
+        }
         for attempt in frozen:
             if attempt.freeze_listed_in is None:
                 attempt.freeze_listed_in = number
@@ -394,6 +405,7 @@ class WorkerActor:
             frozen=tuple(attempt.seq for attempt in frozen),
             frozen_for=tuple(max(now - (attempt.frozen_at or now), 0) for attempt in frozen),
             ended=tuple(result.seq for result in results),
+            samples=samples.pack(current),
         )
 
     def _set_health(self, problem: str | None) -> None:

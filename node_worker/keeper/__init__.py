@@ -77,6 +77,7 @@ The modules, from the top down:
     tickets             The keeper's end of streams
     task_socket         The socket for a task that runs as another user
     memory_meter        When memory is measured, and when it is reported
+    live_usage          Samples an attempt's use, with `usage_sampler`, and its steps in `srun_log`
     attempt_processes   Starts an attempt's processes with their folder, environment and output
     attempt_folders     Sees to it that an attempt's private folders are removed
     step_context        What the attempts of a step have in common

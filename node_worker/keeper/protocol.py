@@ -1,11 +1,12 @@
 """Every line that a keeper sends, receives or records.
 
-A line is a JSON object on one line of text, and its `op` says which kind it is. There are seven
+A line is a JSON object on one line of text, and its `op` says which kind it is. There are several
 channels, most with a union at the end of their section:
 
     the worker's connection     `Order` to the keeper, `Reply` from it
     the keeper's record         `RecordLine`
-    a task's connection         `AdoptLine` to the keeper, `AdoptedLine` from it
+    a task's connection         `AdoptLine` or `SrunLine` to the keeper, `AdoptedLine` from it
+    a request for history       `GetUsageHistoryLine` to the keeper, `UsageHistoryLine` from it
     an exec session             `ExecRequest` to the keeper, `ExecOutput` from it
     a ticket's connection       `TicketLine` to the keeper, and then frames in both directions
     `read_as.py`                `ReadRequest` on its stdin
@@ -266,9 +267,26 @@ class EndFacts(TypedDict, total=False):
     overtime: float
 
 
+class SrunFacts(TypedDict):
+    """One step of `srun`. It has the keys of the wire's `SrunStepFacts`."""
+
+    number: int
+    name: str
+    cpus: int
+    ranks: int
+    started: float
+    ended: NotRequired[float]
+    exit_code: NotRequired[int]
+    signal: NotRequired[int]
+    cpu_time: float
+    memory: NotRequired[int]
+    peak_memory: int
+
+
 class UsageFacts(TypedDict, total=False):
     cpu_time: float
     peak_memory: int
+    srun_steps: list[SrunFacts]
 
 
 class ResultFacts(StartFacts, EndFacts, UsageFacts):
@@ -309,6 +327,18 @@ class MeasuredLine(TypedDict):
     memory: int
 
 
+class SampledLine(TypedDict):
+    """What the attempt uses, with the keys of the wire's `TaskUsage`. It is sent every 2 s."""
+
+    op: Literal["sampled"]
+    seq: int
+    at: float  # on the clock of leases
+    cpu_time: float
+    cpus: float
+    memory: int
+    peak_memory: int
+
+
 class HelloLine(TypedDict):
     """Answers `attach`. `seq` and the keys after it are there only if the keeper has an attempt."""
 
@@ -324,7 +354,7 @@ class HelloLine(TypedDict):
     forced: NotRequired[bool]
 
 
-AttemptReply = StartedLine | EndedLine | DeclinedLine | FrozenLine | MeasuredLine
+AttemptReply = StartedLine | EndedLine | DeclinedLine | FrozenLine | MeasuredLine | SampledLine
 Reply = HelloLine | AttemptReply
 
 
@@ -386,6 +416,39 @@ class AdoptLine(TypedDict):
 class AdoptedLine(TypedDict):
     op: Literal["adopted"]
     error: str | None
+
+
+# `srun`, on that same socket. The keeper answers nothing, and hangs up when `srun` has.
+
+
+class SrunLine(TypedDict):
+    """Tells of a step: its start with the first group of keys, and its end with the second."""
+
+    op: Literal["srun"]
+    pid: int  # of `srun`, whose children are the ranks
+    number: NotRequired[int]
+    name: NotRequired[str]
+    cpus: NotRequired[int]
+    ranks: NotRequired[int]
+
+    exit_code: NotRequired[int]
+    signal: NotRequired[int]
+    cpu_time: NotRequired[float]
+    peak_memory: NotRequired[int]
+
+
+# An attempt's use over time. The worker opens a connection for each request.
+
+
+class GetUsageHistoryLine(TypedDict):
+    op: Literal["get_usage_history"]
+    seq: int
+
+
+class UsageHistoryLine(TypedDict):
+    op: Literal["usage_history"]
+    points: Sequence[tuple[float, float, int]]  # the fields of the wire's `UsagePoint`
+    srun_steps: list[SrunFacts]
 
 
 # `hopq exec`. The worker opens a connection for each session, and closing it kills the command.
@@ -470,5 +533,6 @@ class FolderNote(TypedDict):
     wrappers: list[str]  # see `task_folders`
 
 
-ToKeeper = Order | AdoptLine | ExecRequest | TicketLine  # all that can arrive on the control socket
-AnyLine = ToKeeper | Reply | RecordLine | AdoptedLine | ExecOutput
+# All that can arrive on the control socket.
+ToKeeper = Order | AdoptLine | SrunLine | GetUsageHistoryLine | ExecRequest | TicketLine
+AnyLine = ToKeeper | Reply | RecordLine | AdoptedLine | UsageHistoryLine | ExecOutput

@@ -17,6 +17,7 @@ from node_worker.keeper.attempt_processes import AttemptProcesses
 from node_worker.keeper.errors import LaunchError, is_disk_full
 from node_worker.keeper.exec_sessions import ExecSessions
 from node_worker.keeper.lifecycle import LIVE, Lifecycle, LifecyclePhase
+from node_worker.keeper.live_usage import LiveUsage, has_room
 from node_worker.keeper.memory_meter import MemoryMeter
 from node_worker.keeper.protocol import (
     AdoptedLine,
@@ -36,6 +37,7 @@ from node_worker.keeper.protocol import (
     StartLine,
     TicketLine,
     ToKeeper,
+    UsageHistoryLine,
     ignore_unknown,
 )
 from node_worker.keeper.step_context import StepContext
@@ -94,6 +96,7 @@ class Keeper:
         self._claims = system.CpuClaims()
         self._claimed: Sequence[int] = ()
         self._meter = MemoryMeter(tree)
+        self._usage = LiveUsage(tree)
         self._report_start_at: float | None = None  # None once the start has been reported
         self._reported_frozen = False
         # Just after a start nothing can be due before this time, which saves a call of `_advance`.
@@ -143,6 +146,10 @@ class Keeper:
                     self._attach(peer)
                 case "adopt":
                     _send(peer, self._adopt(line))
+                case "srun":
+                    self._usage.note_srun(line)
+                case "get_usage_history":
+                    _send(peer, self._usage.history(line["seq"]))
                 case "exec":
                     self._exec(peer, line)
                 case "input":
@@ -256,6 +263,7 @@ class Keeper:
         self._claims.add(self._claimed)
         self._report_start_at = now + _REPORT_START_AFTER
         self._meter.begin(self._plan.get("memory", 0), now)
+        self._usage.begin(order["seq"], now)
         self._tree.expect_by(lease if self._plan["freeze"] else _NEVER)
         lifecycle = Lifecycle(self._context.plan, order["time_limit"], lease, processes, now)
         self._current = _CurrentAttempt(order["seq"], processes, lifecycle)
@@ -279,7 +287,9 @@ class Keeper:
         if existing is None or (existing.path, existing.uid) != (path, account.uid):
             self._close_task_socket()
             try:
-                self._task_socket = TaskSocket(path, account, self._loop, self._adopt)
+                self._task_socket = TaskSocket(
+                    path, account, self._loop, self._adopt, self._usage.note_srun
+                )
             except OSError as error:
                 why = f"cannot create {path}: {error.strerror}"
                 raise LaunchError(why, node_at_fault=True) from error
@@ -337,9 +347,13 @@ class Keeper:
             lifecycle.launch_failed(launch, now)
         elif launch is not None:
             lifecycle.launched(launch)
+        is_measuring = lifecycle.phase in LIVE and now >= self._meter.due
         # The limit comes first, since it may be the cause of the exits.
         if lifecycle.phase in LIVE and self._meter.is_over_limit(now, bool(exits)):
             lifecycle.out_of_memory(self._plan["over_memory"], now)
+        sample = self._usage.measured(now, lifecycle.is_frozen) if is_measuring else None
+        if sample and self._worker and has_room(self._worker):
+            self._tell(sample)
         for pid, exit_code, signal in exits:
             failure = processes.failure_of(pid)
             if pid in sessions.running:
@@ -371,6 +385,8 @@ class Keeper:
         self._claims.remove(self._claimed)
         self._exec_sessions.attempt_ended()
         self._tickets.attempt_ended()
+        if steps := self._usage.final_steps(facts["ended"]):
+            facts["srun_steps"] = steps
         # A process that could not be killed would count as part of the next attempt.
         self._retiring |= facts.get("stopped") == "unkillable"
         line: EndedLine = {"op": "ended", "facts": facts, "retiring": self._retiring}
@@ -463,7 +479,7 @@ def _start_line(plan: PlanLine, order: RunLine, facts: StartFacts) -> StartLine:
     return line
 
 
-def _send(peer: socket.socket, line: Reply | AdoptedLine | ExitedLine) -> None:
+def _send(peer: socket.socket, line: Reply | AdoptedLine | ExitedLine | UsageHistoryLine) -> None:
     _send_packed(peer, lines.pack(line))
 
 

@@ -8,14 +8,14 @@ from functools import partial
 
 from node_worker.keeper import lines, system
 from node_worker.keeper.account import SystemAccount
-from node_worker.keeper.protocol import AdoptedLine, AdoptLine
+from node_worker.keeper.protocol import AdoptedLine, AdoptLine, SrunLine
 
 _MAX_CALLERS = 32
-_MAX_REQUEST_BYTES = 256
+_MAX_REQUEST_BYTES = 1_024
 
 
 class TaskSocket:
-    """Takes `adopt` requests from one user, and nothing else.
+    """Takes `adopt` requests and the notes of `srun` from one user, and nothing else.
 
     That user must not reach the control socket, whose orders a keeper carries out as root. Callers
     are not trusted here: none can make the keeper wait, or make it use more than a little memory.
@@ -27,10 +27,12 @@ class TaskSocket:
         account: SystemAccount,
         loop: system.Loop,
         adopt: Callable[[AdoptLine], AdoptedLine],
+        note_srun: Callable[[SrunLine], None],
     ) -> None:
         self.path, self.uid = path, account.uid
         self._loop = loop
         self._adopt = adopt
+        self._note_srun = note_srun
         self._callers: list[socket.socket] = []  # oldest first
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
@@ -62,9 +64,12 @@ class TaskSocket:
     def _serve(self, caller: socket.socket) -> None:
         """Answers the first line of a single read, and hangs up."""
         with contextlib.suppress(OSError):
-            for line in lines.LineReader[AdoptLine]().feed(caller.recv(_MAX_REQUEST_BYTES))[:1]:
+            data = caller.recv(_MAX_REQUEST_BYTES)
+            for line in lines.LineReader[AdoptLine | SrunLine]().feed(data)[:1]:
                 if line["op"] == "adopt":
                     caller.send(lines.pack(self._adopt(line)))
+                elif line["op"] == "srun":
+                    self._note_srun(line)
         self._drop(caller)
 
     def _drop(self, caller: socket.socket) -> None:

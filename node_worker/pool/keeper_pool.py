@@ -157,6 +157,8 @@ class KeeperPool:
                 message = AttemptFrozen(reply["seq"], reply.get("at"))
             case "measured":
                 message = MemoryMeasured(reply["seq"], reply["memory"])
+            case "sampled":
+                message = recovery.sampled_from(reply)
             case "declined":
                 message = AttemptDeclined(reply["seq"])
                 self._release(link, message.seq, reusable=False)

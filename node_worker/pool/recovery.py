@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from broker.protocol.attempts import Result, Start
 from broker.protocol.ids import JobId, TaskId
+from broker.protocol.samples import Sample
 from node_worker.actor.attempt import LocalAttempt, LocalPhase
-from node_worker.actor.messages import Shortage
+from node_worker.actor.messages import Shortage, UsageSampled
 from node_worker.keeper import system
-from node_worker.keeper.protocol import HelloLine, ResultFacts, StartLine
+from node_worker.keeper.protocol import HelloLine, ResultFacts, SampledLine, StartLine
 from node_worker.spool.store import KeeperRecord
 
 _MAX_ERROR_LENGTH = 2_000
@@ -58,6 +59,11 @@ def ending_from(facts: ResultFacts) -> Result | Shortage:
     if facts.get("shortage"):
         return Shortage(result_from(facts).model_copy(update={"node_fault": None}))
     return result_from(facts)
+
+
+def sampled_from(line: SampledLine) -> UsageSampled:
+    sample = Sample(line["cpu_time"], line["cpus"], line["memory"], line["peak_memory"])
+    return UsageSampled(line["seq"], line["at"], sample)
 
 
 def ran_short(record: KeeperRecord, seq: int) -> bool:

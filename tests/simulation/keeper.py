@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from broker.protocol.attempts import Result, Start
 from node_worker.actor.messages import AttemptDeclined, AttemptFrozen
 from node_worker.keeper.errors import LaunchError
-from node_worker.keeper.lifecycle import Lifecycle, LifecyclePhase
+from node_worker.keeper.lifecycle import LIVE, Lifecycle, LifecyclePhase
+from node_worker.keeper.usage_sampler import UsageSampler
 from node_worker.pool import plans, recovery
 from node_worker.settings import WorkerSettings
 
@@ -209,6 +210,7 @@ class Keeper:
             self.facts["started"] = machine.date()
             limit = run.item.time_limit or run.launch.step.time_limit
             self.lifecycle = Lifecycle(self.plan, limit, run.lease, self, now)
+            self.sampler = UsageSampler(run.item.seq, now)
         due = self._step(now)
         while self.unread and not self.gone:
             order = self.unread.pop(0)
@@ -235,7 +237,24 @@ class Keeper:
         if frozen and not self._told_frozen:
             self.machine.hear(AttemptFrozen(self.facts["seq"], lifecycle.frozen_at))
         self._told_frozen = frozen
+        self._sample(now)
         return due
+
+    def _sample(self, now):
+        """The process keeps all its CPUs busy, and uses half of the memory that it asked for.
+
+        This asks for no turn of its own, since every renewal of the lease gives the keeper one.
+        """
+        process = self.process
+        if self.lifecycle.phase not in LIVE or process.dead:
+            return
+        ran = process.ran + (0 if process.since is None else self.world.now - process.since)
+        if self.lifecycle.is_frozen:
+            self.sampler.pause(now, ran * process.cpus)
+        elif now >= self.sampler.due:
+            memory = process.memory // 2
+            line = self.sampler.sample(now, ran * process.cpus, memory, memory)
+            self.machine.hear(recovery.sampled_from(line))
 
     def _finish(self, outcome):
         self.gone, self.ended = True, self.world.now

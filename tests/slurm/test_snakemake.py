@@ -1,5 +1,6 @@
 """Snakemake's Slurm executor, unmodified."""
 
+import csv
 import subprocess
 import sys
 
@@ -39,7 +40,8 @@ def test_a_workflow_with_an_array_a_step_and_a_failure(slurm, watching):
     earlier = len(slurm.client.jobs(all=True))
     options = f"""total never --keep-going --executor slurm --jobs 4 --scheduler greedy
         --slurm-array-jobs count --slurm-status-command {watching} --default-resources mem_mb=1000
-        --slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1"""
+        --slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1
+        --slurm-efficiency-report --slurm-efficiency-report-path reports"""
     done = subprocess.run(
         [sys.executable, "-m", "snakemake", *options.split()],
         cwd=slurm.work,
@@ -61,3 +63,11 @@ def test_a_workflow_with_an_array_a_step_and_a_failure(slurm, watching):
     assert f"SLURM-job '{failed.id}' failed, SLURM status is: 'FAILED'" in done.stderr
     (step,) = (SlurmAttributes.of(job.annotations) for job in jobs if job not in (array, failed))
     assert (step.account, step.minutes, step.memory) == ("lab", "5", "1500")
+    (report,) = (slurm.work / "reports").iterdir()
+    rows = list(csv.DictReader(report.read_text().splitlines()))
+    assert len(rows) == 4
+    (row,) = (row for row in rows if row["RuleName"] == "rule_ranks")
+    assert (row["JobID"].partition(".")[2], row["NCPUS"]) == ("0", "2")
+    assert float(row["RequestedMem_MB"]) == 1500
+    assert float(row["CPU Efficiency (%)"]) > 0
+    assert 0 < float(row["Memory Usage (%)"]) < 100

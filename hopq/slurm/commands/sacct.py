@@ -12,6 +12,7 @@ from hopq.slurm.listing import sacct_fields
 from hopq.slurm.listing.columns import AccountingTable
 from hopq.slurm.listing.records import SlurmRecord
 from hopq.slurm.listing.search import JobSearch, selector_of
+from hopq.slurm.listing.step_records import StepFinder
 from hopq.slurm.mapping import job_states
 from hopq.slurm.mapping.job_states import LIVE, PENDING, RUNNING
 from hopq.slurm.notation import past_times
@@ -38,6 +39,7 @@ SYNTAX = CommandSyntax(
     variables={"SACCT_FORMAT": "default format"},
 )
 _NEVER = float("inf")
+_MOST_ASKED = 16  # the running jobs whose steps are fetched from their nodes, if ids are given
 
 
 @dataclass
@@ -81,9 +83,8 @@ def main(words: Sequence[str]) -> int:
         for at in range(0, len(of_jobs), 4):
             print("".join(f"{field.title:20}" for field in of_jobs[at : at + 4]))
         return 0
-    jobs, steps = (
-        AccountingTable(each, _format(args), *args.delimiters()) for each in (of_jobs, of_steps)
-    )
+    jobs = AccountingTable(of_jobs, _format(args), *args.delimiters())
+    steps = AccountingTable(of_steps, _format(args), *args.delimiters())
     named, window = _named(args), _window(args)
     search = _search(args, [selector for selector, _ in named], window)
     whole = {selector.job for selector, step in named if step is None}
@@ -92,6 +93,7 @@ def main(words: Sequence[str]) -> int:
         if not (search.users or named or "allusers" in args or client.is_admin):
             search.users = [client.user]
         records = search.run(client, settings)
+        finder = StepFinder(client, _MOST_ASKED if named else 0)
         # Before the heading, so that an outage does not look like an empty list.
         record = next(records, None)
         sys.stdout.writelines(() if "noheader" in args else jobs.heading())
@@ -100,9 +102,10 @@ def main(words: Sequence[str]) -> int:
                 is_whole = not named or record.job.id in whole
                 if is_whole or "allocations" in args:
                     sys.stdout.write(jobs.line(record))
-                has_step = is_whole or (record.job.id, sacct_fields.step_of(record)) in only_steps
-                if has_step and record.started and "allocations" not in args:
-                    sys.stdout.write(steps.line(record))
+                has_steps = record.started and "allocations" not in args
+                for step in finder.of(record) if has_steps else ():
+                    if is_whole or (record.job.id, step.number) in only_steps:
+                        sys.stdout.write(steps.line(step))
             record = next(records, None)
     return 0
 

@@ -19,7 +19,6 @@ INSTEAD = {
     "sjstat": "use squeue and sinfo",
     "smap": "use `hopq console`",
     "sprio": "`hopq why ID` says why a job waits, and sshare gives each user's share",
-    "sstat": "`hopq exec ID -- COMMAND` looks at a running job, and sacct gives its use afterwards",
     "strigger": "use --mail-type or --dependency, or follow `hopq events`",
     "sview": "use `hopq console`",
 }

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from hopq.slurm.mapping.signals import PROXY_SIGNAL
 
@@ -19,6 +19,15 @@ _FATAL = {signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}  # for the step, as in 
 _HANDLED = {signal.SIGCHLD, _PROXY_SIGNAL, *_PASSED_ON, *_FATAL}
 _KILL_WAIT = 30.0
 _NEVER = float("inf")
+
+
+class Outcome(NamedTuple):
+    """How a step ended, and what its ranks used."""
+
+    exit_code: int  # the highest of any rank
+    signal: int  # likewise, or 0
+    cpu_time: float
+    peak_memory: int  # in bytes, of the largest process
 
 
 class Ranks:
@@ -124,10 +133,15 @@ class Ranks:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, number)
 
-    def collect(self) -> None:
+    def collect(self) -> Outcome:
         """Reaps the ranks, which adds their CPU time to this process's and so to the job's."""
-        for pid in self._groups:
-            os.waitpid(pid, 0)
+        used = [os.wait4(pid, 0)[2] for pid in self._groups]
+        return Outcome(
+            exit_code=max(0, *self._endings.values()),
+            signal=-min(0, *self._endings.values()),
+            cpu_time=sum(each.ru_utime + each.ru_stime for each in used),
+            peak_memory=1024 * max((each.ru_maxrss for each in used), default=0),
+        )
 
 
 def complain(message: str) -> None:

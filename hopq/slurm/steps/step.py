@@ -10,6 +10,7 @@ from hopq.slurm.notation import hostlist, patterns, values
 from hopq.slurm.options import layout
 from hopq.slurm.options.job_arguments import JobArguments
 from hopq.slurm.steps import relay
+from hopq.slurm.steps.accounting import StepAccount
 from hopq.slurm.steps.allocation import Allocation
 from hopq.slurm.steps.binding import Binding
 from hopq.slurm.steps.ranks import Ranks
@@ -62,6 +63,9 @@ class SrunStep:
         keeper = os.environ.get("HOPQ_KEEPER_PID", keeper)  # release 0.1.0 does not set this
         step = f"{self._job}.{self._number}"
         ranks = Ranks(step, self._node, int(keeper or _find_keeper()), int(warning or 0))
+        account = StepAccount(self._own)
+        name = args.text("job-name") or os.path.basename(self._command[0])
+        account.begin(self._number, name, plan.cpus, plan.ranks)
         merger = relay.LineMerger()
         stdin_pipes: list[int] = []
         try:
@@ -82,7 +86,7 @@ class SrunStep:
             relay.broadcast(0, stdin_pipes)
         ranks.wait(seconds, kill_on_bad_exit, args.read("wait", values.amount))
         merger.finish()
-        ranks.collect()
+        account.end(ranks.collect())
         status = ranks.report()
         merger.check()
         return status

@@ -43,6 +43,7 @@ class Stat(NamedTuple):
     session: int
     threads: int
     start: int
+    ticks: int = 0  # its CPU time, with that of the children which it has reaped
 
     @property
     def process(self) -> Process:
@@ -140,9 +141,10 @@ def stat(pid: int) -> Stat | None:
         # The program's name, in parentheses, may hold any character.
         field = text.rpartition(b")")[2].split(None, 20)
         numbers = int(field[1]), int(field[2]), int(field[3]), int(field[17]), int(field[19])
+        ticks = int(field[11]) + int(field[12]) + int(field[13]) + int(field[14])
     except (OSError, IndexError):
         return None
-    return Stat(pid, field[0].decode(), *numbers)
+    return Stat(pid, field[0].decode(), *numbers, ticks)
 
 
 def _field(status: bytes, name: bytes) -> bytes:

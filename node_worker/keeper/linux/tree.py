@@ -30,6 +30,7 @@ from node_worker.keeper.linux.cpuset import Cpuset
 from node_worker.keeper.linux.exec_processes import ExecProcesses
 from node_worker.keeper.linux.launcher import Exit, ForkedCommand, Launcher, wait_for
 from node_worker.keeper.linux.local_paths import LocalPaths
+from node_worker.keeper.linux.measurement import Measurement
 from node_worker.keeper.linux.procfs import Process, Stat
 from node_worker.keeper.linux.watchdog import Watchdog
 from node_worker.keeper.protocol import StreamFacts, StreamName, UsageFacts
@@ -78,6 +79,8 @@ class Tree:
         self._is_launcher_frozen = False  # from a freeze during a launch, until the thaw
         self._cpu_time = 0.0
         self._peak_memory = 0
+        self._measurement: Measurement | None = None  # the latest of this attempt
+        self._memory_used = 0  # by the task, at that measurement
 
     def get_ready(self) -> None:
         """Enters the cgroup ahead of time, so that the next start need not wait for that."""
@@ -172,7 +175,8 @@ class Tree:
     def memory(self) -> tuple[int, int]:
         """Returns the bytes that the task uses now, and the bytes that its exec sessions use."""
         self._leave_cgroup()  # the task has lasted, and its cgroup's fate must spare the keeper
-        members = self._members()
+        family = procfs.descendants([os.getpid()])
+        members = self._members(family)
         execs = self._execs.among(members)
         pids = {each.pid for each in members}
         for pid in pids - self._offered:
@@ -182,7 +186,23 @@ class Tree:
         deadline = self._watchdog.deadline
         used = memory.used_by(pids.difference(execs), self._memory_of, deadline)
         self._peak_memory = max(self._peak_memory, used)
+        others = {self._launcher and self._launcher.pid, *self._execs.pids}
+        own = (each for each in family if each.pid not in others)
+        self._measurement = Measurement(own, self._memory_of, self._measurement)
+        self._memory_used = used
         return used, memory.used_by(execs, self._memory_of, deadline)
+
+    def use_so_far(self) -> tuple[float, int, int]:
+        """Returns the task's CPU time, memory and peak memory, as `memory` has just found them."""
+        unreaped = self._measurement.cpu_time() if self._measurement else 0
+        return self._cpu_time + unreaped, self._memory_used, self._peak_memory
+
+    def use_of_children(self, pid: int) -> list[tuple[float, int]] | None:
+        """Returns the CPU time and the memory beneath each child of a process, likewise.
+
+        Returns None if the task has no such process.
+        """
+        return self._measurement.of_children(pid) if self._measurement else None
 
     def hit_memory_limit(self) -> bool:
         return self._limit is not None and self._limit.was_hit()
@@ -294,7 +314,7 @@ class Tree:
     def finish(self) -> UsageFacts:
         """Returns what the attempt used, and resets the tree for the next attempt."""
         usage: UsageFacts = {"cpu_time": round(self._cpu_time, 6), "peak_memory": self._peak_memory}
-        self._cpu_time, self._peak_memory = 0.0, 0
+        self._cpu_time, self._peak_memory, self._measurement = 0.0, 0, None
         if self._is_closing or self._is_launcher_frozen:
             self._dismiss_launcher()
         if self._doomed:  # the next attempt must not wait for them, nor inherit a pid that is free
@@ -412,10 +432,10 @@ class Tree:
         execs = self._execs.among(members)
         return [each for each in members if each.pid not in execs]
 
-    def _members(self) -> list[Stat]:
-        found = {
-            each.pid: each for each in procfs.descendants([os.getpid()]) + self._trace_adopted()
-        }
+    def _members(self, family: list[Stat] | None = None) -> list[Stat]:
+        """Returns the live processes. `family` is the keeper's descendants, if they are at hand."""
+        family = procfs.descendants([os.getpid()]) if family is None else family
+        found = {each.pid: each for each in family + self._trace_adopted()}
         if self._launcher and not self._launcher.is_launching:
             found.pop(self._launcher.pid, None)
         return [m for m in found.values() if not m.is_dead and m.pid not in self._doomed]

@@ -49,7 +49,7 @@ class Tree:
         self._execs: dict[int, job_object.JobObject] = {}  # by the pid of each exec command
         self._killed_execs: set[int] = set()  # the keys of `_execs` that have been killed
         self._killed = False
-        self._peak_memory = 0
+        self._peak_memory = self._memory_used = 0
         self._outcome: LaunchOutcome | None = None  # of the task's launch, until it is taken
         self._launches: list[Launching] = []  # whose files are still open
         self._appenders: list[appender.Appender] = []
@@ -128,10 +128,18 @@ class Tree:
                 self._execs[pid].kill()
 
     def memory(self) -> tuple[int, int]:
-        used = sum(map(processes.committed_memory, self.pids()))
+        used = self._memory_used = sum(map(processes.committed_memory, self.pids()))
         self._peak_memory = max(self._peak_memory, used)
         execs = [pid for job in self._execs.values() for pid in job.pids()]
         return used, sum(map(processes.committed_memory, execs))
+
+    def use_so_far(self) -> tuple[float, int, int]:
+        peak = max(self._peak_memory, *(job.peak_memory() for job in self._jobs))
+        return sum(job.cpu_time() for job in self._jobs), self._memory_used, peak
+
+    def use_of_children(self, pid: int) -> list[tuple[float, int]] | None:
+        """Returns nothing, since only `srun` needs this, and that runs on Linux alone."""
+        return []
 
     def hit_memory_limit(self) -> bool:
         return self._jobs[0].hit_memory_limit()
@@ -221,10 +229,8 @@ class Tree:
         return process
 
     def finish(self) -> UsageFacts:
-        usage: UsageFacts = {
-            "cpu_time": round(sum(job.cpu_time() for job in self._jobs), 6),
-            "peak_memory": max(self._peak_memory, *(job.peak_memory() for job in self._jobs)),
-        }
+        cpu_time, _, peak_memory = self.use_so_far()
+        usage: UsageFacts = {"cpu_time": round(cpu_time, 6), "peak_memory": peak_memory}
         for job in self._all_jobs():
             job.close()
         for handles in (self._children, self._suspended):

@@ -6,6 +6,9 @@ from broker.protocol.states import NodeState, Reason, State
 from tests.simulation.promises.check import Check, job_of
 from tests.simulation.users import JOINS, tasks_of
 
+# A worker sends a sample for 8 s. A heartbeat may then be 3 s late, and counts for `suspect_after`.
+_OLDEST_SAMPLE = 30
+
 
 class WhatIsToldIsTrue(Check):
     name = "P6"
@@ -24,12 +27,23 @@ class WhatIsToldIsTrue(Check):
     def _judge(self, told):
         task, status = told.id, self.ledger.tasks[told.id]
         self.require(told.state is status.state, f"{task} is not {told.state}", task)
+        if told.usage:
+            self._judge_usage(told)
         if told.waiting:
             what = f"{task} does not wait for {told.waiting.reason} ({told.waiting.detail})"
             self.require(self._is_true(told.waiting.reason, task, status), what, task)
         elif status.state in (State.QUEUED, State.HELD):
             is_stopped = self.ledger.jobs[job_of(task)].stop
             self.require(is_stopped, f"{task} waits, and no reason is given", task)
+
+    def _judge_usage(self, told):
+        """A task's figures are those of its own attempt, and of a moment not long ago."""
+        task, now = told.id, self.world.now
+        (process,) = (each for each in self.ledger.processes[task] if each.attempt == told.attempt)
+        ran = process.ran + (0 if process.since is None else now - process.since)
+        behind = ran - told.usage.cpu_time / process.cpus
+        what = f"{task} has run for {ran:.1f} s, and is said to have used {told.usage}"
+        self.require(not told.state.ended and -0.01 <= behind < _OLDEST_SAMPLE, what, task)
 
     def _is_true(self, reason, task, status):
         nodes, job, step = self.ledger.nodes, job_of(task), self.users.steps[task]
