@@ -69,6 +69,11 @@ LINES: dict[str, dict[str, list[str]]] = {
         "A query, idle": _busy_fleet("a query, idle"),
         "A query, under that load": _busy_fleet("a query, meanwhile"),
     },
+    "samples": {
+        "A heartbeat without samples": ["A heartbeat without samples"],
+        "A heartbeat with samples, over one without": ["With samples, over without"],
+        "`hopq top`, for each task": ["Listing the running tasks, for each"],
+    },
     "array": {
         "Submitting an array of 1,000,000 tasks": ["Submit, 1,000,000 tasks"],
         "Canceling that array": ["Cancel, 1,000,000 tasks"],

@@ -3,7 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from benchmarks import fleet, heavy, idle, latency, reports, scale, throughput, workflows
+from benchmarks import (
+    fleet,
+    heartbeats,
+    heavy,
+    idle,
+    latency,
+    reports,
+    scale,
+    throughput,
+    workflows,
+)
 from benchmarks.figures import Figure
 from benchmarks.harness import Bench
 
@@ -28,6 +38,7 @@ ROWS = (
     Row("cancel", "Cancel to signal, on two nodes", latency.cancel_to_signal),
     Row("shell", "One command from the shell", latency.from_the_shell),
     Row("fleet", "1,000 simulated nodes and 200,000 tasks", fleet.thousand_nodes),
+    Row("samples", "Heartbeats of 1,000 busy nodes, with samples and without", heartbeats.samples),
     Row("array", "Requests on an array of 1,000,000 tasks", scale.huge_array),
     Row("queue", "100,000 queued one-task jobs", scale.many_jobs),
     Row("restart", "A restart with 1,000,000 ended tasks in the journal", scale.restart),

@@ -198,3 +198,22 @@ def test_the_headings_of_accounting_reports(both):
         do sacctmgr show $words | head -2; done
     """
     assert "Top 3 Users" in both.agree(script)
+
+
+def test_the_rows_of_steps(both):
+    script = """
+        submit job -n2 -J whole job; await RUNNING sacct -nP -o state -j $job.3
+        show sstat -a -n -P -o jobid -j $job.3; sstat -j $job | head -2
+        touch go; await COMPLETED sacct -XnP -o state -j $job
+        await 'COMPLETED COMPLETED COMPLETED FAILED CANCELLED COMPLETED' sacct -nP -o state -j $job
+        sacct -nP -o jobid,jobname,state,exitcode,ncpus,ntasks,partition,reqmem -j $job | tail -n +2
+        show sacct -nP -o jobid -j $job.1; try sstat -j $job; try sstat
+    """
+    job = """#!/bin/sh
+        export SLURM_EXACT=1  # hopq's steps always take only the CPUs of their ranks
+        srun -n1 -J first true
+        srun -n1 sh -c 'exit 3'
+        srun -n1 sh -c 'kill -USR1 $$'
+        srun sh -c 'until [ -e go ]; do sleep 0.1; done'
+    """
+    assert ".1|sh|FAILED|3:0|1|1||" in both.agree(script, job=job)

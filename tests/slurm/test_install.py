@@ -7,7 +7,7 @@ def test_the_programs_are_installed_again_but_never_over_a_real_slurm(slurm):
     folder = slurm.work / "my bin"
     for _ in range(2):
         slurm.cluster.hopq("slurm", "install", folder)
-    names = "sacct sacctmgr sbatch scancel scontrol seff sinfo squeue sreport srun sshare"
+    names = "sacct sacctmgr sbatch scancel scontrol seff sinfo squeue sreport srun sshare sstat"
     assert {path.name for path in folder.iterdir()} == {*names.split(), *unavailable.INSTEAD}
 
     (folder / "seff").write_text("the site's own")

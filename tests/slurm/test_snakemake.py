@@ -65,7 +65,7 @@ def test_a_workflow_with_an_array_a_step_and_a_failure(slurm, watching):
     assert (step.account, step.minutes, step.memory) == ("lab", "5", "1500")
     (report,) = (slurm.work / "reports").iterdir()
     rows = list(csv.DictReader(report.read_text().splitlines()))
-    assert len(rows) == 4
+    assert len(rows) == 3  # the plugin runs the first task of an array without srun
     (row,) = (row for row in rows if row["RuleName"] == "rule_ranks")
     assert (row["JobID"].partition(".")[2], row["NCPUS"]) == ("0", "2")
     assert float(row["RequestedMem_MB"]) == 1500

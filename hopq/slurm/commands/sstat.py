@@ -115,6 +115,7 @@ def _fields(convert: bool) -> list[OutputField[StepRecord]]:
         "TRESUsageInTot": measured(tres),
     }
     widths = UNMEASURED | {"JobID": -12, "Nodelist": 20, "NTasks": 8}
+    widths |= {"AveDiskRead": 12, "AveDiskWrite": 12}
     titles = sorted({*_USUAL.split(","), *known, "ConsumedEnergyRaw", "ReqCPUFreq"}, key=str.lower)
     return [
         OutputField(title, known.get(title, lambda _: ""), widths.get(title, max(len(title), 10)))
