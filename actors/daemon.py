@@ -29,11 +29,13 @@ from broker import topology
 from broker.connect import open_transport
 from broker.endpoint import Endpoint
 from broker.protocol import addresses
+from broker.protocol.requests import Refuse
 from broker.snapshots import SchedulerSnapshot, ScrapeTarget
 from broker.transport import AccessDenied, Delivery
 
 log = logging.getLogger("hopq.scheduler")
 
+_UPDATE_AGAIN = 60.0  # after the accounts' permissions could not be updated
 _SILENCE = 2.0  # with no delivery for this long, the daemon checks the broker's accounts
 # Events wait this long after a batch, so that its launches and cancels pass the broker first.
 _HEAD_START = 0.005
@@ -95,6 +97,7 @@ class SchedulerDaemon:
                     self._tasks.create_task(self._account_requests.run())
                     self._tasks.create_task(self._reload_requests.run())
                     self._tasks.create_task(self._restore_accounts())
+                    self._tasks.create_task(self._update_permissions())
                     self._tasks.create_task(pauses.keep_short())
                     self._tasks.create_task(self._work())
                     self._tasks.create_task(self._look_for_damage())
@@ -225,6 +228,17 @@ class SchedulerDaemon:
             is_silent = time.monotonic() - self._last_delivery > _SILENCE
             if is_silent and await asyncio.to_thread(self._book.restore):
                 log.warning("the broker had lost the cluster's accounts; they are back")
+
+    async def _update_permissions(self) -> None:
+        await self._has_connected.wait()
+        while self._book:
+            try:
+                if note := await asyncio.to_thread(self._book.update_permissions):
+                    log.warning("%s", note)
+                return
+            except Refuse as error:
+                log.warning("cannot update the accounts' permissions yet: %s", error)
+                await asyncio.sleep(_UPDATE_AGAIN)
 
     async def _notify(self, journal: Journal) -> None:
         def store(writes: list[Write]) -> None:

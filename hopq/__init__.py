@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from hopq.client.adoption import adopt
     from hopq.client.client import Client, Job
     from hopq.client.exec_session import ExecResult
+    from hopq.client.forwarding import Forward
     from hopq.client.results import Reserved, Shares, Timeline
     from hopq.client.status import Status
     from hopq.daemons.backups import Restoration, backup, restore
@@ -81,6 +82,7 @@ if TYPE_CHECKING:
         NotFound,
         Refused,
         Unreachable,
+        Unsupported,
         WaitTimeout,
     )
     from hopq.local.cluster import LocalCluster
@@ -97,6 +99,7 @@ __all__ = [
     "Exclusion",
     "ExecResult",
     "Forbidden",
+    "Forward",
     "Hold",
     "HoldKind",
     "HookInfo",
@@ -145,6 +148,7 @@ __all__ = [
     "TaskUsage",
     "Timeline",
     "Unreachable",
+    "Unsupported",
     "Usage",
     "UsageHistory",
     "UsagePoint",
@@ -174,6 +178,7 @@ _MODULES = (
     "hopq.client.exec_session",
     "hopq.client.client",
     "hopq.client.status",
+    "hopq.client.forwarding",
     "hopq.local.cluster",
     "hopq.accounts.client",
     "hopq.daemons.backups",

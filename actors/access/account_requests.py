@@ -34,6 +34,13 @@ class AccountBook(Protocol):
     def restore(self) -> bool:
         """Recreates any accounts that the broker has lost, and says whether it did. It blocks."""
 
+    def update_permissions(self) -> str | None:
+        """Gives accounts that an earlier release made the permissions that this one needs.
+
+        Returns what there is to tell the administrator, if anything. It blocks, and raises Refuse
+        if it should be tried again.
+        """
+
 
 class AccountRequestHandler:
     """Queues account requests, and carries them out one at a time in a thread.

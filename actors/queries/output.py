@@ -28,6 +28,7 @@ from broker.protocol.node_messages import (
 from broker.protocol.requests import Refuse
 from broker.protocol.states import NodeState
 from broker.protocol.views import AttemptInfo
+from broker.streams.frames import TASK_ENDED
 
 
 class _Target(NamedTuple):
@@ -98,7 +99,7 @@ class OutputQueries:
         record = self._attempt(self._readable_job(query.of, caller), query)
         node = self._actors.node(record.node)
         if result_of(record) and not (node and node.record.state is NodeState.UP):
-            return Publish(client, rq.TicketReply(id=query.id, error="its task has ended"))
+            return Publish(client, rq.TicketReply(id=query.id, error=TASK_ENDED))
         self._check_node(record)
         if node and node.record.offer.level < features.WORKER_FROM:
             why = f"the worker of {record.node} is too old for streams; upgrade it first"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 TICKET_BYTES = 12  # of a ticket's id, which is written in hexadecimal everywhere else
 DATA_BYTES = 120 * 2**10  # the most in one frame, so that it fits in one frame of AMQP
 EVERY_STREAM = 2**32 - 1  # a RESET with this number ends the ticket itself
+TASK_ENDED = "its task has ended"  # the reason for which most tickets end
 
 # The kinds of frame.
 DATA = 0

@@ -76,8 +76,14 @@ class Stream:
         self.on_end: list[Callable[[], None]] = []
         self.changed = changed  # its lock is the group's
         self._clock = clock
+        self._is_closed_by_peer = False
         self._wake = wake
         self._refusal: str | None = None  # why `receive` returns nothing more
+
+    @property
+    def is_open(self) -> bool:
+        """Whether what is sent now may still be read, as far as this side knows."""
+        return not (self._is_over or self._is_closed_by_peer)
 
     @property
     def silence(self) -> float:
@@ -130,6 +136,7 @@ class Stream:
                 if channel != Channel.CLOSE:
                     return record
                 self._refusal = record.data.decode(errors="replace")
+                self._is_closed_by_peer = True
             if self._is_deaf:
                 raise StreamEnded(self.ended if self._refusal is None else self._refusal)
             return None

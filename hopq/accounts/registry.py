@@ -3,14 +3,20 @@
 import contextlib
 from collections.abc import Sequence
 
+from broker.connect import open_stream_link
 from broker.protocol import accounts as wire
+from broker.protocol import addresses
 from broker.protocol.accounts import Account, AccountInfo
 from broker.protocol.requests import Refuse, Reply
+from broker.transport import AccessDenied, BrokerAway, NoStreams
 from hopq.accounts import accounts_file
 from hopq.accounts.accounts_file import AccountsFile
 from hopq.accounts.backends import AccountBackend, ManagementApiBackend, backend_for, choose_login
+from hopq.config import credentials
 from hopq.config.home import Home
 from hopq.errors import HopqError, NotFound, Refused
+
+_TRIAL_TIMEOUT = 10.0
 
 
 class AccountRegistry:
@@ -72,6 +78,34 @@ class AccountRegistry:
                     backend.load(stored)
                     return True
         return False
+
+    def update_permissions(self) -> str | None:
+        """Loads the accounts anew if the broker refuses them streams, as after an upgrade.
+
+        Returns a note for the scheduler's log, or None if there was nothing to do. Raises Refuse.
+        """
+        try:
+            if self._allows_streams():
+                return None
+            with accounts_file.lock(self._home):
+                stored = self._load()
+                to_do = backend_for(self._home, stored).load(stored)
+        except (HopqError, BrokerAway) as error:
+            raise Refuse("refused", str(error).partition("\n")[0]) from None
+        if stored.kind == "definitions":
+            return f"terminals and `hopq forward` need new permissions: {to_do}"
+        return "the accounts now have the permissions that streams need"
+
+    def _allows_streams(self) -> bool:
+        """Tries the account of this machine's workers, whose permissions are as old as any."""
+        try:
+            endpoint = credentials.read(self._home.credentials("node"))
+            link = open_stream_link(endpoint, addresses.NO_STREAM, _TRIAL_TIMEOUT)
+        except (NoStreams, AccessDenied, HopqError):
+            return False
+        link.flush()
+        link.close()
+        return True
 
     def _load(self) -> AccountsFile:
         if stored := accounts_file.load(self._home):

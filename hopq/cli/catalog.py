@@ -17,6 +17,7 @@ _BY_MODULE = {
     "events": "events",
     "control": "cancel finish requeue hold release signal update adopt",
     "exec": "exec",
+    "forward": "forward",
     "nodes": "nodes node",
     "policy": "partitions projects reservation",
     "accounts": "init user",

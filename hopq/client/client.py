@@ -50,6 +50,7 @@ from hopq.specs.options import (
 from hopq.specs.workflow import Work, checked_job, local_warnings, with_begin_fixed
 
 if TYPE_CHECKING:
+    from hopq.client.forwarding import Forward
     from hopq.client.status import Status
 
 _SEE_RESERVATIONS = "`hopq reservation list` will show which."
@@ -570,6 +571,24 @@ class Client:
         """
         session = ExecSession(self._connection, command, stdin)
         return session.run(self.task(task), stdout, stderr)
+
+    def forward(
+        self,
+        task: Id,
+        port: int,
+        *,
+        local_port: int | None = None,
+        on_note: Callable[[str], None] | None = None,
+    ) -> "Forward":
+        """Makes a port on this machine's loopback lead to `port` on the loopback of a task's node.
+
+        It returns once the task is running. Threads then carry the connections, until the task ends
+        or the result is closed. `local_port` is `port` by default, and 0 picks a free one.
+        `on_note` is told why the task waits, and why connections fail or stall.
+        """
+        from hopq.client.forwarding import Forward
+
+        return Forward(self._connection, task, port, local_port, on_note or _ignore)
 
     # Acting on jobs and tasks
 

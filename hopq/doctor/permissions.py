@@ -59,11 +59,13 @@ def _user(login: Login, trials: Trials) -> tuple[Rights, Rights]:
         "make its reply queue": partial(trials.may_declare, queue),
         "read its reply queue": partial(trials.may_read, queue),
         "get replies": partial(trials.may_bind, queue, topology.REPLIES, own),
+        "use streams": _send(trials, addresses.NO_STREAM),
     }
     return needed, _scheduler_only_rights(trials) | {
         "report for nodes": _send(trials, addresses.node(_NOBODY)),
         "forge replies": _send(trials, others),
         "get others' replies": partial(trials.may_bind, queue, topology.REPLIES, others),
+        "read streams": partial(trials.may_bind, queue, topology.STREAMS, addresses.NO_STREAM),
     }
 
 
@@ -78,6 +80,7 @@ def _node(login: Login, trials: Trials) -> tuple[Rights, Rights]:
         "make its queue": partial(trials.may_declare, f"hopq.{own}"),
         "read its queues": partial(trials.may_read, lock),
         "get launches": partial(trials.may_bind, lock, topology.COMMANDS, own),
+        "serve streams": partial(trials.may_declare, f"hopq.{addresses.stream(name)}.doctor"),
     }
     forbidden = _scheduler_only_rights(trials) | {"submit work": _send(trials, addresses.SCHEDULER)}
     if login.endpoint.node:

@@ -24,11 +24,11 @@ from broker.protocol.addresses import Address
 from broker.protocol.node_messages import GrantTicket
 from broker.protocol.requests import TicketReply
 from broker.streams import frames
+from broker.streams.frames import TASK_ENDED
 from broker.streams.stream import READ_BYTES
 from broker.streams.waker import Waker
 from broker.transport import AccessDenied, BrokerAway, NoStreams, StreamLink, backoff
 from node_worker.keeper import layout, lines, system
-from node_worker.keeper.tickets import TASK_ENDED
 from node_worker.pool.keeper_link import KeeperLink
 from node_worker.spool.tickets import Ticket, TicketFiles
 

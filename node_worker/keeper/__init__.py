@@ -74,6 +74,7 @@ The modules, from the top down:
     start, read_as, remove_folders          The scripts that a worker runs
     server              The main loop, the control socket and the record
     exec_sessions       The commands of `hopq exec`
+    forwards            The connections of `hopq forward`
     tickets             The keeper's end of streams
     task_socket         The socket for a task that runs as another user
     memory_meter        When memory is measured, and when it is reported
@@ -88,5 +89,6 @@ The modules, from the top down:
     lifecycle           The state machine of an attempt, which the simulation runs too
     protocol, lines     The types of the lines, and their encoding
     account, errors, layout                 The task's user, `LaunchError`, and the spool's paths
+    loopback            Connects to a port of the node itself
     side_call           A call on a thread that can be abandoned
 """

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from broker.streams.frames import TASK_ENDED
 from broker.streams.stream import Stream
 from node_worker.keeper import layout, lines, system
 from node_worker.keeper.account import OWN, SystemAccount
@@ -16,6 +17,7 @@ from node_worker.keeper.attempt_folders import AttemptFolders
 from node_worker.keeper.attempt_processes import AttemptProcesses
 from node_worker.keeper.errors import LaunchError, is_disk_full
 from node_worker.keeper.exec_sessions import ExecSessions
+from node_worker.keeper.forwards import Forwards
 from node_worker.keeper.lifecycle import LIVE, Lifecycle, LifecyclePhase
 from node_worker.keeper.live_usage import LiveUsage, has_room
 from node_worker.keeper.memory_meter import MemoryMeter
@@ -42,7 +44,7 @@ from node_worker.keeper.protocol import (
 )
 from node_worker.keeper.step_context import StepContext
 from node_worker.keeper.task_socket import TaskSocket
-from node_worker.keeper.tickets import TASK_ENDED, Tickets
+from node_worker.keeper.tickets import Tickets
 
 _NEVER = float("inf")
 _ATTACH_WITHIN = 10.0  # a new keeper exits if no worker has attached by then
@@ -83,6 +85,7 @@ class Keeper:
         self._worker: socket.socket | None = None  # the peer that attached last
         self._task_socket: TaskSocket | None = None
         self._exec_sessions = ExecSessions(tree)
+        self._forwards = Forwards(tree)
         self._tickets = Tickets(self._loop, self._open_stream)
 
         # The worker sends a plan before its first `run`. The context is made from the plan at a
@@ -384,6 +387,7 @@ class Keeper:
         self._current = None
         self._claims.remove(self._claimed)
         self._exec_sessions.attempt_ended()
+        self._forwards.attempt_ended()
         self._tickets.attempt_ended()
         if steps := self._usage.final_steps(facts["ended"]):
             facts["srun_steps"] = steps
@@ -422,6 +426,12 @@ class Keeper:
         match request.get("kind"):
             case "exec":
                 self._exec_sessions.begin_on_stream(stream, request, self._running_processes())
+            case "watch":
+                self._forwards.watch(stream)
+            case "connect" if self._current.lifecycle.phase in LIVE:
+                self._forwards.connect(stream, request.get("port"), self._context.account)
+            case "connect":
+                raise LaunchError("its task is not running")
             case _:
                 raise LaunchError("its node does not know this kind of stream; upgrade the node")
 

@@ -12,13 +12,12 @@ from functools import partial
 from typing import Any
 
 from broker.streams import frames
+from broker.streams.frames import TASK_ENDED
 from broker.streams.group import StreamGroup
 from broker.streams.stream import READ_BYTES, Stream
 from broker.streams.waker import Waker
 from node_worker.keeper import system
 from node_worker.keeper.errors import LaunchError
-
-TASK_ENDED = "its task has ended"
 
 _MAX_AT_ONCE = 64
 _MAX_PER_ATTEMPT = 100_000

@@ -1,6 +1,7 @@
 """`init` on a site's RabbitMQ, which has the management API and wants client certificates."""
 
 import json
+import os
 import select
 import shutil
 from dataclasses import replace
@@ -9,13 +10,16 @@ import amqp
 import pytest
 
 import hopq
-from broker.connect import open_link
+from broker.connect import open_link, open_stream_link
 from broker.endpoint import Tls
-from broker.transport import AccessDenied
+from broker.transport import AccessDenied, NoStreams
+from hopq.accounts import accounts_file
 from hopq.accounts.client import Accounts
 from hopq.config import credentials
+from hopq.config.home import Home
 from tests.support import processes
 from tests.support.cluster import ANYONE_RUNS, Cluster
+from tests.support.plain import without_streams
 from tests.support.site_rabbit import SiteRabbit
 from tests.support.waiting import PATIENCE, until
 
@@ -145,8 +149,14 @@ def test_a_definitions_file_serves_a_broker_that_someone_else_runs(site, mq, pla
     site.hopq("user", "add", "bob", "--out", "bob.toml")
     bob = credentials.read(site.work / "bob.toml")
     assert bob.password not in (site.work / "defs.json").read_text()
-    mq.load(json.loads((site.work / "defs.json").read_text()))
+    mq.load(without_streams(json.loads((site.work / "defs.json").read_text())))
+    (site.work / "defs.json").unlink()
     site.hopq("up", "--nodes", 0)
+    until(lambda: "import_definitions" in (site.home / "logs/scheduler.log").read_text())
+    with pytest.raises(NoStreams, match="must load hopq's new definitions"):
+        open_stream_link(bob, "client.bob.t", PATIENCE)
+    mq.load(json.loads((site.work / "defs.json").read_text()))
+    open_stream_link(bob, "client.bob.t", PATIENCE).close()
     plain(mq.endpoints["bob"])
     with hopq.Client(site.work / "bob.toml", timeout=PATIENCE) as client:
         assert client.user == "bob"
@@ -173,3 +183,13 @@ def test_the_scheduler_brings_the_accounts_back_after_a_wipe(site, mq):
     mq.api.delete_user(credentials.read(site.home / "scheduler.credentials.toml").user)
     site.hopq("up")
     site.hopq("jobs", env=dave)
+
+
+def test_an_upgrade_grants_streams_through_the_management_api_and_they_work_over_tls(site, mq):
+    init(site, mq, "upgraded")
+    mq.api.load(without_streams(accounts_file.load(Home(site.home)).definitions()))
+    site.hopq("up", "--cpus", 1)
+    until(lambda: "that streams need" in (site.home / "logs/scheduler.log").read_text())
+    task, data = site.until_task(site.submit("sleep 600"), state="running"), os.urandom(2**22)
+    result = site.client.exec(task, f"ls {site.home}/nodes/n1/tickets >&2; cat", stdin=data)
+    assert (result.stdout == data, result.stderr.count(b".json")) == (True, 1)

@@ -1,6 +1,7 @@
 """What each account cannot do, tried with a plain AMQP client on a private RabbitMQ."""
 
 import json
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import amqp
@@ -8,10 +9,17 @@ import pytest
 
 import hopq
 from broker import topology
+from broker.streams import frames
+from broker.streams.stream import Channel
+from hopq.accounts import accounts_file
 from hopq.accounts.client import Accounts
+from hopq.client.streams import Ticket
+from hopq.config.home import Home
+from hopq.private_rabbit.server import PrivateRabbit
 from tests.support import processes
 from tests.support.cluster import ANYONE_RUNS, Cluster, wait_for_file
-from tests.support.waiting import PATIENCE
+from tests.support.plain import without_streams
+from tests.support.waiting import PATIENCE, until
 
 DAEMONS_QUEUES = [
     "hopq.scheduler", "hopq.heartbeats", "hopq.dead", "hopq.worker.n1", "hopq.worker.later",
@@ -244,3 +252,69 @@ def test_only_the_owner_or_an_administrator_acts_on_a_job_or_reads_it(site, alic
     seen += [bob.ask("get_job", job=job), bob.ask("list_jobs", ended=True)]
     assert "refused" not in [each["type"] for each in seen]
     assert "hush" not in str(seen) + "".join(log.read_text() for log in site.home.glob("logs/*"))
+
+
+def test_another_account_can_neither_read_nor_write_a_stream(site, plain, x1, scheduler):
+    """The others are told the ticket's id here, which they could otherwise only guess."""
+    bob, carried = plain(site.work / "bob.toml"), scheduler.listen("hopq.streams", "stream.n1")
+    with hopq.Client(site.work / "alice.toml", timeout=PATIENCE) as client:
+        task = site.until_task(site.submit(wait_for_file("never"), client), state="running")
+        with Ticket(client._connection, task) as ticket:
+            stream = ticket.open({"kind": "exec", "command": ["cat"]})
+            opening = scheduler.take(carried).body
+            name, offset = frames.name_of(opening), len(frames.segment_of(opening).data)
+            address = f"client.alice.{name[0]}"
+
+            for exchange, key in [
+                ("hopq.streams", "stream.n1"), ("hopq.streams", "#"), ("hopq.replies", address),
+            ]:  # fmt: skip
+                with bob.refused():
+                    bob.listen(exchange, key)
+            with x1.refused() as channel:
+                own = channel.queue_declare("hopq.stream.x1.own", exclusive=True).queue
+                channel.queue_bind(own, "hopq.streams", "stream.n1")
+            for holder in (bob, x1):
+                for queue in ("hopq.stream.n1.any", f"hopq.{address}.any"):
+                    with holder.refused() as channel:
+                        channel.basic_get(queue)
+            asked = bob.ask("get_ticket", of=task.id, attempt=1, ticket=name[0])
+            assert (asked["type"], asked["code"]) == ("refused", "forbidden")
+
+            def forged(at, text):
+                record = struct.pack("!BI", Channel.DATA, len(text)) + text
+                return frames.pack(*name, frames.Segment(frames.DATA, offset=at, data=record))
+
+            for frame in (forged(offset, b"bob"), frames.reset(*name, "bob")):
+                bob.publish("hopq.streams", "stream.n1", frame)
+                bob.publish("hopq.streams", "stream.n1", frame, user_id=None)
+            with bob.refused(amqp.PreconditionFailed):
+                bob.publish("hopq.streams", "stream.n1", forged(offset, b"bob"), user_id="alice")
+            with bob.refused():
+                bob.publish("hopq.replies", address, forged(0, b"bob"))
+            x1.publish("hopq.replies", address, forged(0, b"x1"))
+            x1.channel.basic_qos(0, 1, False)  # whose answer shows that the broker has that frame
+
+            # The same frame counts when it comes from the ticket's own account.
+            plain(site.work / "alice.toml").publish(
+                "hopq.streams", "stream.n1", forged(offset, b"alice")
+            )
+            stream.send(Channel.DATA, b"alice")
+            assert stream.receive(PATIENCE).data == b"alice"
+        client.cancel(task, force=True)
+
+
+def test_accounts_of_an_earlier_release_get_the_permissions_for_streams(site):
+    stored = accounts_file.load(Home(site.home))
+    PrivateRabbit(site.home / "broker", site.home / "logs/broker.log").load(
+        without_streams(stored.definitions())
+    )
+    with hopq.Client(site.work / "alice.toml", timeout=PATIENCE) as client:
+        task = site.until_task(site.submit(wait_for_file("never"), client), state="running")
+        with pytest.raises(hopq.Unsupported, match="permissions do not allow streams"):
+            client.forward(task, 80, local_port=0)
+        assert client.exec(task, ["cat"], stdin=b"the old way").stdout == b"the old way"
+        site.kill("scheduler")
+        site.hopq("up")
+        until(lambda: "that streams need" in (site.home / "logs/scheduler.log").read_text())
+        client.forward(task, 80, local_port=0).close()
+        client.cancel(task, force=True)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from tests.support.cluster import wait_for_file
 from tests.support.open_folders import open_folder, work_beneath
 from tests.support.privileges import require, require_root
 from tests.support.processes import is_running
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 ALICE, BOB, PROJECT = 61001, 61002, 61010
 ALICES_IDS = f"{ALICE} {ALICE} {ALICE} {PROJECT}"
@@ -113,6 +114,23 @@ def test_a_task_and_all_that_its_job_runs_are_its_owners_and_the_prolog_is_the_w
     assert words == {str(ALICE), "0" * 16}
     own_groups = subprocess.check_output(["id", "-G"], text=True).strip()
     assert (site.folder / "prolog").read_text() == f"0 {own_groups} alice\n"
+
+
+def test_a_forwarded_connection_is_made_as_the_owner_even_for_an_administrator(site):
+    task = site.until_started("true")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        site.cluster.client.forward(task, server.getsockname()[1], local_port=0) as forward,
+        socket.create_connection(("127.0.0.1", forward.port), PATIENCE) as near,
+    ):
+        server.settimeout(PATIENCE)
+        far, (_, port) = server.accept()
+        with far:
+            far.sendall(b"hello")
+            assert near.recv(5) == b"hello"
+            rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+            ends = [f"0100007F:{each:04X}" for each in (port, server.getsockname()[1])]
+            assert [row[7] for row in rows if row[1:3] == ends] == [str(ALICE)]
 
 
 def test_keepers_serve_one_user_each(site):

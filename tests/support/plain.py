@@ -53,3 +53,11 @@ class Plain:
     def until_cut_off(self):
         with pytest.raises(amqp.ConnectionForced, match="is deleted"):
             self.connection.drain_events(timeout=60)
+
+
+def without_streams(definitions):
+    """Returns definitions whose accounts have the permissions that release 0.1.0 gave them."""
+    for each in definitions["permissions"]:
+        for right in ("configure", "write", "read"):
+            each[right] = each[right].replace("stream", "nothing")
+    return definitions

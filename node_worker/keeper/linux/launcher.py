@@ -102,7 +102,7 @@ class Launcher:
         serve = partial(_serve, _Channel(theirs), account, os.getpid())
         with theirs:
             try:
-                self.pid = _fork([theirs.fileno()], serve)
+                self.pid = fork_child([theirs.fileno()], serve)
             except OSError:
                 ours.close()
                 raise
@@ -201,7 +201,7 @@ class ForkedCommand:
             os.write(writer, marshal.dumps(_pack(error)))
 
         try:
-            self.pid = _fork([writer, *pipes.values()], become)
+            self.pid = fork_child([writer, *pipes.values()], become)
         except OSError:
             self.close()
             raise
@@ -236,7 +236,7 @@ def _unpack(packed: _PackedError) -> LaunchError:
     return error
 
 
-def _fork(kept: list[int], work: Callable[[], None]) -> int:
+def fork_child(kept: list[int], work: Callable[[], None]) -> int:
     """Starts a child that does `work` and exits, and returns its pid."""
     return os.fork() or _be_child(kept, work)
 

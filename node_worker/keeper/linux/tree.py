@@ -18,13 +18,15 @@ import contextlib
 import errno
 import os
 import signal
+import socket
 import sys
+from collections.abc import Callable
 from functools import partial
 
-from node_worker.keeper import user_paths
+from node_worker.keeper import loopback, user_paths
 from node_worker.keeper.account import SystemAccount
 from node_worker.keeper.errors import LaunchError
-from node_worker.keeper.linux import launch, memory, procfs
+from node_worker.keeper.linux import connector, launch, memory, procfs
 from node_worker.keeper.linux.cgroup import Cgroup
 from node_worker.keeper.linux.cpuset import Cpuset
 from node_worker.keeper.linux.exec_processes import ExecProcesses
@@ -65,6 +67,7 @@ class Tree:
         self._forked: dict[int, ForkedCommand] = {}  # by pid, until its failure has been taken
         # The processes that were killed before they ran any command, with when. A dead mount may
         # keep one from ever exiting. It can run nothing more, so after a while it does not count.
+        # The short-lived children of `connect` run no command either, and are listed here too.
         self._doomed: dict[int, float] = {}
         self._execs = ExecProcesses()
         self._memory_of: dict[int, int] = {}  # the last figure for each live pid
@@ -137,6 +140,18 @@ class Tree:
         pid = self._fork(what, account, pipes)
         self._execs.add(pid, what["env"]["HOPQ_EXEC"])
         return pid
+
+    def connect(self, port: int, account: SystemAccount) -> Callable[[], socket.socket]:
+        """Begins to connect to a port on the loopback, as `account`.
+
+        It returns a call that waits for the connection, on another thread. Both raise OSError.
+        """
+        if account.uid is None:
+            return partial(loopback.connect, port)
+        self._leave_cgroup()
+        pid, wait = connector.start(port, account)
+        self._doomed[pid] = procfs.clock()
+        return wait
 
     def take_failure(self, pid: int) -> LaunchError | None:
         """Returns why a child that has exited could not run its command, if it could not."""

@@ -8,10 +8,12 @@ import _winapi
 import contextlib
 import errno
 import os
+import socket
 import sys
+from collections.abc import Callable
 from functools import partial
 
-from node_worker.keeper import task_folders, user_paths
+from node_worker.keeper import loopback, task_folders, user_paths
 from node_worker.keeper.account import SystemAccount
 from node_worker.keeper.errors import LaunchError
 from node_worker.keeper.protocol import CommandLine, StreamFacts, StreamName, UsageFacts
@@ -76,6 +78,9 @@ class Tree:
     def spawn(self, what: Launch, account: SystemAccount, pipes: Pipes) -> int:
         self._jobs[0].limit(cpus=what.get("cpu_list", ()))
         return self._start_beside(what, account, pipes, self._jobs[0])
+
+    def connect(self, port: int, account: SystemAccount) -> Callable[[], socket.socket]:
+        return partial(loopback.connect, port)  # a task here has the keeper's own account
 
     def take_failure(self, pid: int) -> LaunchError | None:
         """Returns None, since `spawn` and `spawn_exec` raise the error at once."""
