@@ -11,6 +11,7 @@ from benchmarks import (
     latency,
     reports,
     scale,
+    streams,
     throughput,
     workflows,
 )
@@ -37,6 +38,7 @@ ROWS = (
     Row("start", "Submit to start, on an idle cluster", latency.submit_to_start),
     Row("cancel", "Cancel to signal, on two nodes", latency.cancel_to_signal),
     Row("shell", "One command from the shell", latency.from_the_shell),
+    Row("streams", "A stream beside bare AMQP", streams.beside_bare_amqp),
     Row("fleet", "1,000 simulated nodes and 200,000 tasks", fleet.thousand_nodes),
     Row("samples", "Heartbeats of 1,000 busy nodes, with samples and without", heartbeats.samples),
     Row("array", "Requests on an array of 1,000,000 tasks", scale.huge_array),
