@@ -21,8 +21,10 @@ _USERS_A_DAY = 5  # on each node
 _REPORTS: dict[str, dict[str, Any]] = {
     "By user": {},
     "By project and month": {"by": ["project", "month"]},
+    "By month": {"by": "month"},
     "By day": {"by": "day"},
     "By node": {"by": "node"},
+    "By node and month": {"by": ["node", "month"]},
     "One user, by node": {"by": "node", "user": "user7"},
     "One project, by node": {"by": "node", "project": "project7"},
     "By user and day": {"by": ["user", "day"]},
