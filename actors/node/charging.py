@@ -27,6 +27,8 @@ _MOST_FREEZES = 8  # that an assignment keeps apart
 def with_freeze(assignment: Assignment, at: float) -> Assignment:
     """Returns the assignment with a freeze that began `at`, on the steady clock."""
     freezes = list(assignment.freezes or ())
+    # Just after a clock has been set, `at` may be far too early.
+    at = max(at, (freezes[-1].end if freezes else assignment.launched) or assignment.since)
     if len(freezes) >= _MOST_FREEZES:  # the first two become one, which is as long as both
         (first, first_end), (second, second_end) = freezes[:2]
         freezes[:2] = [Freeze(second - ((first_end or first) - first), second_end)]

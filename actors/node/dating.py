@@ -1,7 +1,7 @@
 """Works out when something happened on a node, for news that an outage has delayed.
 
 A node dates its reports by its own clock, which may be wrong. So the node's record keeps the offset
-of that clock, which heartbeats show. The dates are only told to users, and decide nothing.
+of that clock, which heartbeats show. The dates go into history and charges, and decide nothing.
 """
 
 from dataclasses import replace
@@ -33,6 +33,13 @@ def note_clock(node: Node, beat: Heartbeat, now: Now) -> None:
     node.behind_since = None
     if known is None or abs(offset - known) > _TOLERANCE:
         node.record = replace(node.record, clock_offset=offset)
+
+
+def delay_of(node: Node, beat: Heartbeat, now: Now) -> float:
+    """Returns for how long a heartbeat seems to have been on its way."""
+    if beat.time is None or node.record.clock_offset is None:
+        return 0
+    return max(now.wall - (beat.time - node.record.clock_offset), 0)
 
 
 def date_if_late(node: Node, node_time: float | None, now: Now) -> float | None:

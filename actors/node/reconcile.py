@@ -13,7 +13,7 @@ from actors.model.messages import Now, Silence
 from actors.model.records import Assignment, Attempt, ClusterRecord
 from actors.model.settings import LivenessSettings
 from actors.node.claims import claim_of
-from actors.node.dating import date_if_late
+from actors.node.dating import date_if_late, delay_of
 from actors.node.node import Node
 from broker.protocol.node_messages import Answer, Heartbeat, StopAttempts, StopOrder
 from broker.protocol.states import NodeState
@@ -85,9 +85,10 @@ def note_freezes(node: Node, beat: Heartbeat, now: Now) -> None:
 
 
 def _frozen_since(node: Node, beat: Heartbeat, age: float, now: Now) -> float:
-    """Returns when a freeze began. If the worker does not say, it is taken at its earliest."""
-    earliest = node.seen.steady if node.seen else now.steady - age
-    return max(now.steady - age, earliest) if beat.frozen_for else earliest
+    """Returns when a freeze began. If the worker gives no age, it is taken at its earliest."""
+    if node.seen and not beat.frozen_for:
+        age = now.steady - node.seen.steady
+    return now.steady - age - delay_of(node, beat, now)
 
 
 def compare(node: Node, beat: Heartbeat) -> None:

@@ -157,6 +157,19 @@ def test_an_attempt_that_is_lost_after_many_freezes_is_not_charged_for_them():
     assert total(stage).cpu_seconds == approx(seconds_run(stage) - 0.5, abs=0.7)
 
 
+def test_heartbeats_that_waited_out_an_alarm_do_not_charge_for_the_freeze():
+    stage = Stage(nodes=1)
+    job = stage.submit(1_000, no_rerun=True)
+    stage.world.run(10)
+    stage.world.broker.alarm = True
+    stage.world.run(20)
+    stage.nodes[0].pause(worker=True)
+    stage.world.broker.alarm = False
+    stage.world.broker.flow()
+    stage.until_ended(job)
+    assert 10 <= total(stage).cpu_seconds <= seconds_run(stage) + 0.01 < 17
+
+
 def test_a_forced_task_on_a_silent_node_is_charged_when_it_ends():
     stage = Stage(nodes=1)
     job = stage.submit(100)
