@@ -15,6 +15,7 @@ def make_history(folder, jobs, tasks):
         rig.join(cpus=100)
         assert sum(iter(rig.end_tasks, 0)) == jobs * tasks
         rig.leave()
+        rig.journal.maintenance.purge(0, 0)  # returns the free pages, as a start would otherwise
 
 
 def test_a_start_reads_no_history(tmp_path, monkeypatch):
