@@ -9,6 +9,7 @@ server           listens, and runs the application
 app              the routes
 guard, tokens    who may send requests
 queries, tail    what the page can read
+usage            sums up a usage report for the page's chart and table
 screens          keeps a `terminal` for each stream of output that is being watched
 actions          what the page can change
 query_cache      shares answers between tabs

@@ -24,14 +24,20 @@ from hopq.console.guard import HostGuard, TokenGuard, refusal
 from hopq.console.query_cache import QueryCache
 from hopq.console.screens import ScreenQuery, Screens
 from hopq.console.tail import OutputQuery, StreamQuery
+from hopq.console.usage import UsageQuery
 
 Q = TypeVar("Q", bound=queries.Query)
 
 _QUERIES: dict[str, type[queries.Query]] = {
     "cluster": queries.ClusterQuery,
     "shares": queries.SharesQuery,
+    "partitions": queries.PartitionsQuery,
+    "projects": queries.ProjectsQuery,
+    "reservations": queries.ReservationsQuery,
+    "usage": UsageQuery,
     "jobs": queries.JobsQuery,
     "job": queries.JobQuery,
+    "outlines": queries.OutlinesQuery,
     "progress": queries.ProgressQuery,
     "suggestions": queries.SuggestionsQuery,
     "ranges": queries.RangesQuery,

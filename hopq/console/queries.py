@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hopq import Client, JobDetails, State, Timeline
+from hopq import Client, JobDetails, NotFound, State, Timeline
 from hopq.terminal.more_resources import suggestions
 from hopq.terminal.why import remedy
 
@@ -43,6 +43,23 @@ class SharesQuery(Query):
         return {"users": shares.users, "resources": shares.resources}
 
 
+class PartitionsQuery(Query):
+    def ask(self, client: Client) -> object:
+        return client.partitions()
+
+
+class ProjectsQuery(Query):
+    """The projects, without each member's share, which the page does not show."""
+
+    def ask(self, client: Client) -> object:
+        return [each.model_dump(mode="json", exclude={"members"}) for each in client.projects()]
+
+
+class ReservationsQuery(Query):
+    def ask(self, client: Client) -> object:
+        return client.reservations()
+
+
 class JobsQuery(Query):
     """A page of jobs, the newest first."""
 
@@ -75,6 +92,17 @@ class JobQuery(Query):
     def ask(self, client: Client) -> object:
         job = client.job(self.id, step=self.step)
         return _without_environment(job) | {"remedy": remedy(job, job)}
+
+
+class OutlinesQuery(Query):
+    """What anyone may know of the first steps that an id names, such as their partitions."""
+
+    id: str
+    slow = True
+
+    def ask(self, client: Client) -> object:
+        first = next(client.overview(self.id, all=True), None)
+        return first.steps if first else ()
 
 
 class ProgressQuery(Query):
@@ -148,12 +176,16 @@ class HistoryQuery(Query):
 
 
 class NodeQuery(Query):
-    """A node's tasks and its latest events."""
+    """A node's tasks and its latest events. A node that has been removed still has its events."""
 
     name: Annotated[str, Field(pattern="^[A-Za-z]")]
 
     def ask(self, client: Client) -> object:
-        return {"tasks": client.node_tasks(self.name)} | HistoryQuery(id=self.name).ask(client)
+        history = HistoryQuery(id=self.name).ask(client)  # refuses a node that has never joined
+        try:
+            return history | {"tasks": client.node_tasks(self.name)}
+        except NotFound:
+            return history | {"removed": True}
 
 
 class TimelineQuery(Query):

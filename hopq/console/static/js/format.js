@@ -4,6 +4,7 @@
 const UNSEEN = /\0([89a-f][0-9a-f])|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const NUMBER = new Intl.NumberFormat("en");
 const BRIEF = new Intl.NumberFormat("en", { notation: "compact" });
+const FEW_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const TIME = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
 
@@ -17,6 +18,11 @@ export function visible(text) {
 
 export const number = (value) => NUMBER.format(value);
 export const briefly = (value) => BRIEF.format(value);
+/** Rounds to three digits, but never rounds away a whole unit, or shows a long fraction. */
+export const roughly = (value) =>
+  value >= 100 ? number(Math.round(value)) : FEW_DIGITS.format(Number(value.toFixed(5)));
+export const percent = (share) =>
+  share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
 /** Only for the page's own words. A message may start with a name, whose case must stay. */
@@ -29,6 +35,9 @@ export function clock(moment) {
   const isToday = new Date(moment).toDateString() === new Date().toDateString();
   return isToday ? timeOfDay(moment) : `${day(moment)}, ${timeOfDay(moment)}`;
 }
+
+/** A day and a time of day without its seconds, for what is planned. */
+export const minute = (moment) => `${day(moment)}, ${timeOfDay(moment).slice(0, 5)}`;
 
 export function duration(seconds) {
   if (seconds == null) return null;

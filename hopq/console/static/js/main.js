@@ -18,6 +18,7 @@ import { nodesView } from "./views/nodes.js";
 import { signInView } from "./views/sign_in.js";
 import { taskView } from "./views/task.js";
 import { timelineView } from "./views/timeline.js";
+import { usageView } from "./views/usage.js";
 
 const VIEWS = new Map([
   ["jobs", jobsView],
@@ -26,8 +27,9 @@ const VIEWS = new Map([
   ["nodes", nodesView],
   ["nodes/", nodeView],
   ["timeline", timelineView],
+  ["usage", usageView],
 ]);
-const SECTIONS = ["jobs", "nodes", "timeline"];
+const SECTIONS = ["jobs", "nodes", "timeline", "usage"];
 const HALF_MOON = "M8 2a6 6 0 1 0 0 12A6 6 0 1 0 8 2v12M10 4v8M12 5v6";
 
 const page = document.getElementById("page");
@@ -64,7 +66,7 @@ function topBar(current, { data, error }) {
   const other = `Switch to the ${theme() === "dark" ? "light" : "dark"} theme`;
   return h(
     "header.top",
-    h("a.brand", { href: "#/jobs" }, h("img", { src: "icon.svg", alt: "" }), "hopq"),
+    h("a.brand", { href: "#/jobs" }, h("img", { src: "icon.svg", alt: "" }), h("span", "hopq")),
     h("nav", { "aria-label": "Views" }, SECTIONS.map(link)),
     data && !error && health(data.nodes),
     data && h("span.user", { title: "The console acts with this user's rights" }, data.user),

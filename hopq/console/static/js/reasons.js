@@ -1,7 +1,7 @@
 // Explains the state of a job or a task, and what would help.
 
 import { h } from "./dom.js";
-import { clock, counted, duration, sentence, words } from "./format.js";
+import { clock, counted, duration, minute, sentence, words } from "./format.js";
 import { toTask } from "./router.js";
 import { STOPPED, hasEnded, inWords } from "./states.js";
 
@@ -17,6 +17,7 @@ function stopped({ kind, by, force, message }, told) {
 function ending({ cause, exit_code, signal, error, stop }, told) {
   if (cause === "exit_code") return `exit code ${exit_code}`;
   if (cause === "signal") return `killed by signal ${signal}`;
+  if (stop?.preempted_for) return `${told === "preempted" ? "stopped" : "preempted"} ${stop.message}`;
   if (stop && (!cause || cause === "canceled")) return stopped(stop, told);
   return cause && `${words(cause)}${error ? `: ${error}` : ""}`;
 }
@@ -46,15 +47,21 @@ export function explanation(subject, { slow, suggestions } = {}) {
   const { waiting, remedy } = subject;
   const { look, title, text } = summary(subject);
   const hold = otherHold(subject);
-  const advice = [remedy, ...(suggestions ?? [])].filter(Boolean);
+  // The remedy for a running job with a hold only describes the hold, which has its own line.
+  const isPending = hold && subject.state === "running" && !waiting;
+  const advice = [!isPending && remedy, ...(suggestions ?? [])].filter(Boolean);
+  const lifting = `. It takes effect if a task is queued again; \`hopq release ${subject.id}\` lifts it.`;
   const line = (label, ...rest) => h("p", h("strong", `${label}: `), rest);
   const props = { class: hold || slow?.length ? "held" : look, role: "note", tabindex: 0 };
   return h(
     ".callout",
     props,
     text ? line(title, text) : h("p", h("strong", title)),
+    waiting?.rule && line("Rule", h("code", waiting.rule)),
+    waiting?.start && line("Forecast start", forecast(waiting.start)),
     advice.map((each) => line("What would help", withCode(each))),
-    hold && line("On hold", `${holding(hold)} (since ${clock(hold.at)})`),
+    hold &&
+      line("On hold", `${holding(hold)} (since ${clock(hold.at)})`, isPending && withCode(lifting)),
     slow?.length > 0 && line(slow.length > 1 ? "Stragglers" : "Straggler", stragglers(slow)),
     waiting?.exclusions?.length > 0 && h("ul", waiting.exclusions.map(exclusion)),
   );
@@ -76,6 +83,11 @@ function summary(subject) {
   const plainly = counts ? inWords(counts) : node && `on ${node}`;
   const text = why ? [why, stop && ` (${clock(stop.at)})`] : plainly;
   return { look: state, title: sentence(state), text };
+}
+
+function forecast(start) {
+  const minutes = Math.round((Date.parse(start) - Date.now()) / 60_000);
+  return `${minute(start)}${minutes > 0 ? `, in about ${duration(60 * minutes)}` : ""}`;
 }
 
 function stragglers([worst, ...others]) {

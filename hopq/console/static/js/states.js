@@ -26,6 +26,9 @@ export const SHAPES = {
   failed: "M5 5l6 6M11 5l-6 6",
   canceled: "M4.5 8h7",
   requeued: "M11.5 8.5a3.5 3.5 0 1 1-3.5-3.5h2M8.5 3l2 2l-2 2",
+  preempted: "M8 4v6M5.5 7.5L8 10l2.5-2.5M4.5 12.5h7",
+  reserved: "M5 4h6v8L8 9.5L5 12z",
+  maintenance: "M4 12l4-4M9.5 3.8a2.7 2.7 0 1 0 2.7 2.7",
 };
 const LOOKS_LIKE = {
   up: "finished",

@@ -4,6 +4,7 @@ import { ON_WORK, buttons } from "../actions.js";
 import { h } from "../dom.js";
 import { clock, duration, elapsed } from "../format.js";
 import { keep, use } from "../live.js";
+import { outlinesOf, policyFacts } from "../policy.js";
 import { explanation } from "../reasons.js";
 import { here, toJob, toTask } from "../router.js";
 import { subject } from "../selection.js";
@@ -47,6 +48,7 @@ export function jobView({ id, params }) {
     ),
     facts({
       Owner: job.owner,
+      ...policyFacts(job.steps.length ? job.steps : outlinesOf(id)),
       Submitted: clock(job.submitted),
       "Not before": clock(job.begin),
       Started: clock(job.started) ?? NOT_YET,

@@ -1,10 +1,12 @@
-// The nodes, with their load and notes, and who is using them.
+// The nodes with their load and notes, their partitions and reservations, and who is using them.
 
 import { ON_NODES, selectionBar } from "../actions.js";
 import { query } from "../api.js";
 import { h } from "../dom.js";
 import { clock, counted, duration, number, sentence, size } from "../format.js";
 import { use } from "../live.js";
+import { covers, kindOf, listOf } from "../policy.js";
+import { here } from "../router.js";
 import { selectedRows } from "../selection.js";
 import { badge } from "../states.js";
 import {
@@ -17,6 +19,7 @@ import {
   paging,
   pending,
 } from "../widgets/parts.js";
+import { partitionsCard, projectsCard, reservationsCard } from "../widgets/policy_cards.js";
 import { clipped, table } from "../widgets/table.js";
 
 const ROWS = 100;
@@ -47,9 +50,17 @@ export const drainedBy = (node) =>
 
 export function nodesView({ params, cluster }) {
   const { users = [], resources = [] } = use("shares", {}, { every: 2000 }).data ?? {};
+  const [partitions, reservations] = [listOf("partitions"), listOf("reservations")];
+  const projects = listOf("projects") ?? [];
+  // The nodes wait for the cards above them, or they would move as those arrive.
+  if (!cluster.data || !partitions || !reservations) {
+    return { title: "Nodes", body: [heading([], "Nodes"), pending(cluster)] };
+  }
   const body = [
     heading([], "Nodes"),
-    cluster.data ? nodesCard(cluster.data.nodes, params) : pending(cluster),
+    reservationsCard(reservations),
+    partitionsCard(partitions),
+    nodesCard(cluster.data.nodes, partitions, reservations, params),
     resources.length > 0 &&
       card(
         "Shared resources",
@@ -61,6 +72,7 @@ export function nodesView({ params, cluster }) {
           id: (row) => row.name,
         }),
       ),
+    projectsCard(projects),
     users.length > 0 &&
       card(
         "Users",
@@ -71,9 +83,15 @@ export function nodesView({ params, cluster }) {
   return { title: "Nodes", body };
 }
 
-function nodesCard(nodes, { state, find = "", page }) {
+function nodesCard(nodes, partitions, reservations, { state, find = "", partition, page }) {
+  const members = new Map(partitions.map((each) => [each.name, new Set(each.nodes)]));
+  const partitionsOf = (node) => [...members.keys()].filter((it) => members.get(it).has(node.name));
+  const inForce = reservations.filter((each) => each.active);
+  const reservedAs = (node) => new Set(inForce.filter((it) => covers(it, node.name)).map(kindOf));
   const text = (node) => [node.name, node.note, ...labelsOf(node)].join("\n").toLowerCase();
-  const found = nodes.filter((node) => text(node).includes(find.toLowerCase()));
+  const found = nodes
+    .filter((node) => !partition || members.get(partition)?.has(node.name))
+    .filter((node) => text(node).includes(find.toLowerCase()));
   const having = (wanted) => found.filter((node) => !wanted || statesOf(node).includes(wanted));
   const choices = ["", "up", "suspect", "down", "drained", "rebooting"]
     .map((value) => ({
@@ -89,13 +107,18 @@ function nodesCard(nodes, { state, find = "", page }) {
   const selection = selectedRows("node", rows.map(nodeEntry));
   const columns = [
     ["Node", (node) => nodeLink(node.name)],
-    ["State", (node) => h(".badges", statesOf(node).map(badge))],
+    ["State", (node) => h(".badges", [...statesOf(node), ...reservedAs(node)].map(badge))],
     ["Tasks", (node) => number(node.running), "number wide"],
     ["CPUs", (node) => meter("CPUs", node.cpus_allocated, node.cpus), "roomy"],
     ["Memory", (node) => meter("Memory", node.memory_allocated, node.memory, size), "wide"],
     nodes.some((node) => node.gpus) && [
       "GPUs",
       (node) => node.gpus > 0 && meter("GPUs", node.gpus_allocated, node.gpus),
+      "wide",
+    ],
+    partitions.length > 0 && [
+      "Partitions",
+      (node) => clipped(partitionsOf(node).join(", ")),
       "wide",
     ],
     nodes.some((node) => labelsOf(node).length) && [
@@ -111,6 +134,12 @@ function nodesCard(nodes, { state, find = "", page }) {
     h(
       "header",
       chips("State", "state", state, choices, { page: null }),
+      partition &&
+        h(
+          "p",
+          `Only partition ${partition}. `,
+          h("a", { href: here({ partition: null, page: null }) }, "Show all nodes"),
+        ),
       h(".boxes", filterBox("Name, label or note", "find", find, { page: null })),
     ),
     selectionBar(ON_NODES, selection),

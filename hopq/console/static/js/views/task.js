@@ -5,6 +5,7 @@ import { ON_WORK, buttons } from "../actions.js";
 import { h } from "../dom.js";
 import { clock, command, duration, elapsed, size } from "../format.js";
 import { keep, use } from "../live.js";
+import { outlinesOf, policyFacts } from "../policy.js";
 import { explanation } from "../reasons.js";
 import { here, toJob } from "../router.js";
 import { subject } from "../selection.js";
@@ -52,6 +53,8 @@ export function taskView({ id, params }) {
     job?.steps.find((each) => each.name === stepName),
     shown?.options,
   );
+  const isPrivate = job?.steps.length === 0 && !isHook;
+  const rules = isPrivate ? withOptions(outlinesOf(id)[0], shown?.options) : step;
   // Finding one task's events in a large job is costly, so they are polled slowly, and
   // fetched at once when `version` changes.
   const version = [task.state, task.attempt, task.started, task.stop?.at, task.hold?.at].join();
@@ -75,7 +78,7 @@ export function taskView({ id, params }) {
       past && h("a.aside", { href: here({ attempt: null }) }, `The task is now ${task.state}`),
     ),
     (task.attempt > 1 || past) && attemptChips(task, attempt),
-    shown ? [factsOf(shown), explanation(shown, notes)] : pending(past),
+    shown ? [factsOf(shown, rules), explanation(shown, notes)] : pending(past),
     h(
       ".columns",
       shown && outputCard(shown, step),
@@ -104,8 +107,11 @@ function chosenAttempt(task, params) {
     : null;
 }
 
-/** An attempt that a request stopped is named after the request, as on the timeline. */
-const asAttempt = (past) => ({ ...past, state: STOPPED[past.stop?.kind] ?? past.state });
+/** An attempt that a request stopped is named after the request, or as preempted, as on the timeline. */
+function asAttempt(past) {
+  const state = past.cause === "preempted" ? past.cause : STOPPED[past.stop?.kind];
+  return { ...past, state: state ?? past.state };
+}
 
 function attemptChips(task, current) {
   const choices = Array.from({ length: task.attempt }, (_, at) => ({
@@ -117,9 +123,10 @@ function attemptChips(task, current) {
   return h(".attempts", chips("Attempt", "attempt", current && String(current), choices.reverse()));
 }
 
-function factsOf(task) {
+function factsOf(task, step) {
   return facts({
     Item: task.item,
+    ...policyFacts(step ? [step] : []),
     Node: nodeLink(task.node) || NOT_YET,
     Attempt: task.attempt ?? NOT_YET,
     Started: clock(task.started) ?? NOT_YET,

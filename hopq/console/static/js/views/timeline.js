@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { clock, day, duration, elapsed, timeOfDay, words } from "../format.js";
 import { keep, redraw, use } from "../live.js";
+import { covers, kindOf, listOf, reservationNotices } from "../policy.js";
 import { toTask } from "../router.js";
 import { STOPPED, badge, mark } from "../states.js";
 import { chips, filterBox, heading, nodeLink, paging, pending } from "../widgets/parts.js";
@@ -15,11 +16,13 @@ const LANE = 22;
 const TALLEST_BAND = 264;
 const KEYS = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -1, ArrowDown: 1 };
 
-const stateOf = ({ ended, cause, stop_kind }) =>
-  !ended
-    ? "running"
-    : (STOPPED[stop_kind] ?? (!cause ? "finished" : cause === "canceled" ? "canceled" : "failed"));
 const keyOf = ({ task, attempt }) => `${task} ${attempt}`;
+
+function stateOf({ ended, cause, stop_kind }) {
+  if (!ended) return "running";
+  if (cause === "preempted") return cause;
+  return STOPPED[stop_kind] ?? (!cause ? "finished" : cause === "canceled" ? cause : "failed");
+}
 
 export function timelineView({ params, cluster }) {
   const seconds = WINDOWS.includes(Number(params.last)) ? Number(params.last) : USUAL;
@@ -30,6 +33,16 @@ export function timelineView({ params, cluster }) {
     value: each === USUAL ? "" : String(each),
     label: duration(each),
   }));
+  const reservations = listOf("reservations") ?? [];
+  const preempted = answer.data?.attempts.some((each) => stateOf(each) === "preempted");
+  const legend = [
+    "running",
+    "finished",
+    "failed",
+    "requeued",
+    preempted && "preempted",
+    "canceled",
+  ];
   const body = [
     heading([], "Timeline"),
     h(
@@ -37,18 +50,19 @@ export function timelineView({ params, cluster }) {
       h(
         "header",
         chips("Period", "last", seconds === USUAL ? "" : String(seconds), choices),
-        h(".legend", ["running", "finished", "failed", "requeued", "canceled"].map(badge)),
+        h(".legend", legend.filter(Boolean).map(badge)),
         h(".boxes", filterBox("Node name", "find", params.find, { page: null })),
       ),
       answer.data && cluster.data
-        ? chart(answer.data, cluster.data.nodes, seconds, page)
+        ? chart(answer.data, cluster.data.nodes, reservations, seconds, page)
         : pending(answer),
     ),
+    answer.data && reservationNotices(reservations),
   ];
   return { title: "Timeline", body };
 }
 
-function chart(timeline, members, seconds, page) {
+function chart(timeline, members, reservations, seconds, page) {
   const { attempts, nodes, cut_nodes, matching, rows, now } = timeline;
   const since = now - seconds * 1000;
   const along = (moment) => Math.min(Math.max((100 * (moment - since)) / (now - since), 0), 100);
@@ -60,20 +74,27 @@ function chart(timeline, members, seconds, page) {
     const text = seconds > 86_400 ? day(moment) : timeOfDay(moment).slice(0, seconds > 300 ? 5 : 8);
     return along(moment) < 97 && h("span", { style: { left: `${along(moment)}%` } }, text);
   };
+  const shade = (reservation) =>
+    h(".shade", {
+      class: kindOf(reservation),
+      title: `${kindOf(reservation)}: ${reservation.name}`,
+      style: { left: `${along(Date.parse(reservation.begin))}%` },
+    });
   const row = (name) => {
     const own = attempts.filter((each) => each.node === name);
     const member = members.find((node) => node.name === name);
     const title = member
       ? [mark(statesOf(member).at(-1)), nodeLink(name)]
-      : [mark("removed"), h("span", name, " ", h("span.quiet", "(removed)"))];
+      : [mark("removed"), h("span", nodeLink(name), " ", h("span.quiet", "(removed)"))];
     const ends = own.map(({ ended }) => (ended ? Date.parse(ended) : now));
     const style = { width: `${along(Math.min(now, ...ends))}%` };
     const unread = cut_nodes.includes(name) && h(".unread", { style });
+    const reserved = reservations.filter((each) => each.active && covers(each, name)).map(shade);
     return h(
       ".band",
       { key: name },
       h(".node", title),
-      band(name, own, along, [lines, unread], pointer),
+      band(name, own, along, [reserved, lines, unread], pointer),
     );
   };
   const pointed = attempts.find((each) => keyOf(each) === pointer.key);
