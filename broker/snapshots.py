@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from broker.protocol.policy import PartitionInfo, ProjectInfo, ReservationInfo
 from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State
 
 # The upper bounds of histograms' buckets, in seconds.
@@ -21,6 +22,7 @@ OUTCOMES = ("finished", *Cause)
 STOP_OUTCOMES = ("within_grace", "killed", "unkillable")
 REQUEUE_CAUSES = ("node_lost", "retry", "request")
 FAULTS = ("job", "node")
+AVAILABILITIES = ("ready", "maintenance", "drained", "silent")
 
 
 class Histogram:
@@ -81,6 +83,27 @@ class NodeSnapshot(NamedTuple):
     failed: int
 
 
+class PartitionSnapshot(NamedTuple):
+    info: PartitionInfo
+    nodes: Mapping[str, int]  # by availability
+
+
+class ReservationSnapshot(NamedTuple):
+    info: ReservationInfo
+    kind: str  # maintenance, or users for one that is kept for users or projects
+    nodes: int
+    overlapping: int  # tasks on its nodes that do not belong in it, and may not end before it
+
+
+class PolicySnapshot(NamedTuple):
+    """The declared partitions and projects, and the advance reservations."""
+
+    partitions: Sequence[PartitionSnapshot]
+    projects: Sequence[ProjectInfo]
+    reservation_counts: Mapping[str, int]  # by kind
+    reservations: Sequence[ReservationSnapshot]  # the earliest few of each kind
+
+
 class ScrapeTarget(NamedTuple):
     """The address at which a worker says that it serves its metrics."""
 
@@ -100,6 +123,7 @@ class SchedulerSnapshot:
     overdue_stops: int
     nodes: Sequence[NodeSnapshot]
     resources: Mapping[str, ResourceUse]  # those that the site defines, such as licences
+    policy: PolicySnapshot
     jobs_submitted: int
     jobs_ended: Mapping[State, int]
     started: int

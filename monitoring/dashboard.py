@@ -28,6 +28,7 @@ def dashboard() -> str:
         "Is it busy?": _load(),
         "What waits, and why?": _queue(),
         "Which node is ill?": _nodes(),
+        "How is it shared?": _sharing(),
     }
     variable = {
         "name": "datasource",
@@ -181,6 +182,65 @@ def _nodes() -> Iterator[list[Json]]:
     yield [
         graph(title, {"{{node}}": f"topk({_WORST}, {query})"}, unit)
         for title, (query, unit) in worst.items()
+    ]
+
+
+def _sharing() -> Iterator[list[Json]]:
+    def by(label: str, metric: str) -> str:
+        return f"sum by ({label}) (hopq_{label}_{metric})"
+
+    def stacked(title: str, label: str, metric: str) -> Json:
+        return graph(f"{title}, by {label}", {f"{{{{{label}}}}}": by(label, metric)}, stacked=True)
+
+    def spent(resource: str) -> str:
+        used, budget = (f'{m}_seconds{{resource="{resource}"}}' for m in ("spent", "budget"))
+        return f"{by('project', used)} / ({by('project', budget)} > 0)"
+
+    partitions = {
+        "Waiting": by("partition", "tasks_waiting"),
+        "Tasks": by("partition", "tasks_allocated"),
+        "CPUs held": by("partition", "cpus_allocated"),
+        "CPU limit": by("partition", 'cpus_limit{scope="total"}'),
+        "CPUs": by("partition", "cpus"),
+        "GPUs held": by("partition", "gpus_allocated"),
+        "Nodes ready": by("partition", 'nodes{state="ready"}'),
+    }
+    projects = {
+        "CPU budget spent": spent("cpu"),
+        "GPU budget spent": spent("gpu"),
+        "Waiting": by("project", "tasks_waiting"),
+        "CPUs held": by("project", "cpus_allocated"),
+        "CPU limit": by("project", "cpus_limit"),
+        "GPUs held": by("project", "gpus_allocated"),
+    }
+    shares: dict[str, Json] = {
+        f"{each} budget spent": {"unit": "percentunit"} for each in ("CPU", "GPU")
+    }
+    yield [
+        table("Partitions", partitions, empty="None is declared"),
+        table("Projects", projects, shares, empty="None is declared"),
+    ]
+    yield [
+        stacked("CPUs held", "partition", "cpus_allocated"),
+        stacked("Waiting tasks", "partition", "tasks_waiting"),
+        stacked("CPUs held", "project", "cpus_allocated"),
+        stacked("GPUs held", "project", "gpus_allocated"),
+    ]
+    each = "max by (reservation, kind) (hopq_reservation_{})".format
+    reservations = {
+        "Overlapping tasks": each("overlapping_tasks"),
+        "Nodes": each("nodes"),
+        "Begins": f"1000 * {each('begin_timestamp_seconds')}",  # Grafana counts milliseconds
+        "Ends": f"1000 * {each('end_timestamp_seconds')}",
+    }
+    dates: dict[str, Json] = {column: {"unit": "dateTimeAsIso"} for column in ("Begins", "Ends")}
+    preemptions = '60 * sum(rate(hopq_requeues_total{cause="preempted"}[$__rate_interval]))'
+    yield [
+        table("Reservations", reservations, dates, empty="None is planned"),
+        graph(
+            "Preemptions and starts, a minute",
+            {"preempted": preemptions, "started": _each_minute("attempts_started")},
+        ),
     ]
 
 

@@ -1,12 +1,12 @@
 """Gives the values of a snapshot their names, and renders them in Prometheus's text format.
 
 Every value of a label is listed whether or not it has occurred, so that a series exists from the
-start, and its first rise can be seen. The only open-ended labels are the names of nodes and of
-the site's resources.
+start, and its first rise can be seen. The only open-ended labels are names that administrators
+choose: those of nodes, resources, declared partitions and projects, and the next few reservations.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -21,9 +21,18 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from broker import snapshots
+from broker.protocol.policy import InUse, Limits
 from broker.protocol.release import RELEASE
 from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State
-from broker.snapshots import Histogram, LinkStatus, NodeSnapshot, SchedulerSnapshot, WorkerSnapshot
+from broker.snapshots import (
+    Histogram,
+    LinkStatus,
+    NodeSnapshot,
+    PolicySnapshot,
+    ReservationSnapshot,
+    SchedulerSnapshot,
+    WorkerSnapshot,
+)
 
 _DRAINS = ("admin", "fault", "health", "reboot")
 _DRAINED_BY = {"admin": "admin", "reboot": "admin", "fault": "system", "health": "system"}
@@ -34,6 +43,14 @@ _HOLDS = (
     (HoldKind.SYSTEM, Cause.NODE_LOST),
     (HoldKind.SYSTEM, None),  # after a restore
 )
+# What tasks hold: the field of `InUse`, the unit that ends a metric's name, and words for its help.
+_AMOUNTS = (
+    ("tasks", "", "Places for tasks"),
+    ("cpus", "", "CPUs"),
+    ("memory", "_bytes", "Memory"),
+    ("gpus", "", "GPUs"),
+)
+_HOUR = 3600
 
 Series = Mapping[Any, float]  # by a label's value, or by a tuple of several labels' values
 
@@ -55,6 +72,9 @@ class _Families(Collector):
             yield from _history(snapshot)
             yield from _journal(snapshot)
             yield from _nodes(snapshot)
+            yield from _partitions(snapshot.policy)
+            yield from _projects(snapshot.policy)
+            yield from _reservations(snapshot.policy)
             yield from _timings(snapshot)
         else:
             yield from _worker(snapshot)
@@ -142,6 +162,73 @@ def _node_resources(nodes: Iterable[NodeSnapshot]) -> Iterator[Metric]:
         taken = {node: use.allocated for node, use in uses.items()}
         yield _gauge(f"node_{name}{unit}", f"{words} that the node offers.", totals, "node")
         yield _gauge(f"node_{name}_allocated{unit}", f"{words} that tasks hold.", taken, "node")
+
+
+def _partitions(s: PolicySnapshot) -> Iterator[Metric]:
+    infos = {each.info.name: each.info for each in s.partitions}
+    nodes = {
+        (each.info.name, state): count
+        for each in s.partitions
+        for state, count in _every(snapshots.AVAILABILITIES, each.nodes).items()
+    }
+    cpus = {name: info.cpus_offered for name, info in infos.items()}
+    gpus = {name: info.gpus_offered for name, info in infos.items()}
+    limits = {(name, "total"): info.total for name, info in infos.items()}
+    limits |= {(name, "per_user"): info.per_user for name, info in infos.items()}
+    yield _gauge("partition_nodes", "The partition's nodes.", nodes, "partition", "state")
+    yield _gauge("partition_cpus", "CPUs that its nodes offer.", cpus, "partition")
+    yield _gauge("partition_gpus", "GPUs that its nodes offer.", gpus, "partition")
+    yield from _in_use("partition", infos)
+    yield from _limits("partition", limits, "scope")
+
+
+def _projects(s: PolicySnapshot) -> Iterator[Metric]:
+    infos = {each.name: each for each in s.projects}
+    budgets, spent = {}, {}
+    for name, info in infos.items():
+        for resource, budget, used in (
+            ("cpu", info.cpu_hours, info.cpu_hours_used),
+            ("gpu", info.gpu_hours, info.gpu_hours_used),
+        ):
+            spent[name, resource] = used * _HOUR
+            if budget is not None:
+                budgets[name, resource] = budget * _HOUR
+    labels = "project", "resource"
+    yield from _in_use("project", infos)
+    yield from _limits("project", infos)
+    yield _gauge("project_budget_seconds", "CPU or GPU time for a month.", budgets, *labels)
+    yield _gauge("project_spent_seconds", "CPU or GPU time held this month.", spent, *labels)
+
+
+def _in_use(label: str, uses: Mapping[str, InUse]) -> Iterator[Metric]:
+    """Yields what the tasks of each partition, or of each project, hold."""
+    waiting = {name: use.waiting for name, use in uses.items()}
+    yield _gauge(f"{label}_tasks_waiting", "Tasks that are ready, and lack a node.", waiting, label)
+    for amount, unit, words in _AMOUNTS:
+        held = {name: getattr(use, amount) for name, use in uses.items()}
+        yield _gauge(f"{label}_{amount}_allocated{unit}", f"{words} in use.", held, label)
+
+
+def _limits(label: str, limits: Mapping[Any, Limits], *more_labels: str) -> Iterator[Metric]:
+    """Yields the limits of partitions or of projects. One that is not set has no series."""
+    for amount, unit, words in _AMOUNTS:
+        every = {key: getattr(each, f"max_{amount}") for key, each in limits.items()}
+        given = {key: most for key, most in every.items() if most is not None}
+        meaning = f"{words} that may be in use at once."
+        yield _gauge(f"{label}_{amount}_limit{unit}", meaning, given, label, *more_labels)
+
+
+def _reservations(s: PolicySnapshot) -> Iterator[Metric]:
+    def gauge(name: str, meaning: str, value: Callable[[ReservationSnapshot], float]) -> Metric:
+        values = {(each.info.name, each.kind): value(each) for each in s.reservations}
+        return _gauge(f"reservation_{name}", meaning, values, "reservation", "kind")
+
+    yield _gauge("reservations", "Reservations that have not ended.", s.reservation_counts, "kind")
+    yield gauge("begin_timestamp_seconds", "When it begins.", lambda r: r.info.begin.timestamp())
+    yield gauge("end_timestamp_seconds", "When it ends.", lambda r: r.info.end.timestamp())
+    yield gauge("active", "1 once it has begun.", lambda r: r.info.active)
+    yield gauge("nodes", "The nodes that it covers.", lambda r: r.nodes)
+    yield gauge("overlapping_tasks", "Other tasks that may run into it.", lambda r: r.overlapping)
 
 
 def _timings(s: SchedulerSnapshot) -> Iterator[Metric]:

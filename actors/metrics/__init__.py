@@ -5,6 +5,7 @@ They never scan the jobs: a commit says which steps have changed, and only those
 So a scrape costs the same with ten jobs as with a hundred thousand. Counters start from zero when
 the scheduler starts, as Prometheus expects.
 
-`collector.py` has the counters and histograms, and `totals.py` the gauges over the live jobs. The
-`monitoring` package turns their snapshot into Prometheus's format.
+`collector.py` has the counters and histograms, `totals.py` the gauges over the live jobs, and
+`policy.py` those of partitions, projects and reservations. The `monitoring` package turns their
+snapshot into Prometheus's format.
 """

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from actors.job.job import Job
 from actors.live_actors import LiveActors
+from actors.metrics import policy
 from actors.metrics.totals import Totals
 from actors.model.demand import CPUS, GPUS, MEMORY
 from actors.model.effects import CountStep, SaveAssignments, TransitionCounts, Write
@@ -115,14 +116,16 @@ class MetricsCollector:
     def snapshot(self, link: LinkStatus, now: Now) -> SchedulerSnapshot:
         totals, health = self._totals, self._actors.health
         nodes = [node for node in self._actors.nodes() if not node.record.removed]
+        described = [self._describe(node, now) for node in nodes]
         return SchedulerSnapshot(
             jobs=dict(totals.jobs),
             tasks=dict(totals.tasks),
             waiting=totals.waiting(self._actors.scheduler.placer, now),
             holds=dict(totals.holds),
             overdue_stops=totals.overdue_stops(now.wall),
-            nodes=[self._describe(node, now) for node in nodes],
+            nodes=described,
             resources=self._resources(nodes),
+            policy=policy.describe(self._actors.scheduler.placer, described, now),
             jobs_submitted=self._submitted,
             jobs_ended=dict(self._jobs_ended),
             started=self._started,

@@ -1,6 +1,7 @@
 """A real `hopq console`, and a headless browser to look at it with."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 import sys
@@ -114,6 +115,11 @@ def row(page, name):
     return page.get_by_role("row").filter(has=page.get_by_role("link", name=name, exact=True))
 
 
+def fact(page, name):
+    term = page.get_by_role("term").filter(has_text=re.compile(f"^{name}$"))
+    return term.locator("+ dd")
+
+
 def tick(page, thing):
     return page.get_by_role("checkbox", name=f"Select {thing}", exact=True)
 
@@ -147,6 +153,13 @@ def width(page, pixels):
         yield
     finally:
         page.set_viewport_size(usual)
+
+
+def assert_fits(page, place):
+    """Nothing scrolls sideways."""
+    overflow = "it => it.scrollWidth - it.clientWidth"
+    for part in page.locator("html, .card, .scroller").all():
+        assert part.evaluate(overflow) == 0, place
 
 
 def outcomes(page):

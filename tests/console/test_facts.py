@@ -4,14 +4,9 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.console.browser import act, confirm, outcomes, row, visit
+from tests.console.browser import act, confirm, fact, outcomes, row, visit
 from tests.support.cluster import wait_for_file
 from tests.support.waiting import PATIENCE
-
-
-def fact(page, name):
-    term = page.get_by_role("term").filter(has_text=re.compile(f"^{name}$"))
-    return term.locator("+ dd")
 
 
 def bar(page, words):
@@ -73,6 +68,17 @@ def test_a_sweep_takes_no_other_nodes_attempts_from_the_timeline(page, running):
         expect(page.get_by_text("Too much ran on n")).to_have_count(int(place == "timeline"))
 
 
+def test_a_removed_node_still_has_a_page_with_its_history(page, running):
+    running.stop_worker(running.start_worker("retired"))
+    running.client.remove_node("retired")
+    visit(page, "nodes/retired")
+    expect(page.get_by_role("main")).to_contain_text("removed from the cluster by operator")
+    expect(page.get_by_role("table", name="History")).to_contain_text("joined")
+    expect(page.get_by_role("button", name="Drain")).to_have_count(0)
+    visit(page, "nodes/never")
+    expect(page.get_by_role("main")).to_contain_text("there is no node never")
+
+
 def test_a_hold_is_shown_from_when_it_is_placed_with_the_advice_of_why(page, running):
     job = running.submit("sleep 600", name="kept back")
     running.until_counts(job, running=1)
@@ -80,6 +86,8 @@ def test_a_hold_is_shown_from_when_it_is_placed_with_the_advice_of_why(page, run
     note = page.get_by_role("note")
     act(page, "This job", "Hold")
     expect(note).to_contain_text("On hold: user hold by operator")
+    expect(note).to_contain_text(f"hopq release {job} lifts it")
+    assert note.inner_text().count("user hold") == 1
     visit(page, "jobs?name=kept")
     expect(row(page, "kept back")).to_contain_text(re.compile("running.*on hold.*user hold"))
     visit(page, f"tasks/{job}_0")

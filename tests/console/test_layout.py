@@ -3,7 +3,18 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.browser import act, chip, outcomes, row, selected, sign_in, tick, visit, width
+from tests.console.browser import (
+    act,
+    assert_fits,
+    chip,
+    outcomes,
+    row,
+    selected,
+    sign_in,
+    tick,
+    visit,
+    width,
+)
 
 WIDTHS = [1280, 900, 390]
 
@@ -51,9 +62,7 @@ def test_every_view_fits_the_screen_and_shows_the_reason(page, running, pixels):
             expect(shown).to_be_visible()
             box = shown.bounding_box()
             assert box["x"] + box["width"] <= pixels, place
-            overflow = "it => it.scrollWidth - it.clientWidth"
-            for part in page.locator("html, .card, .scroller").all():
-                assert part.evaluate(overflow) == 0, place
+            assert_fits(page, place)
 
 
 def test_selected_queued_cells_stand_out_in_a_large_grid(page, running):

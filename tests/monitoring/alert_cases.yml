@@ -240,3 +240,92 @@ tests:
               summary: The daemon at head:9780 has set messages aside
               description: Its log says who sent them, and what was wrong.
               runbook_url: docs/alerts.md#hopqdeadletters
+
+  - name: a partition has work and no node, and that was not planned
+    interval: 1m
+    input_series:
+      - { series: 'hopq_partition_tasks_waiting{partition="gpu"}', values: "4x10" }
+      - { series: 'hopq_partition_nodes{partition="gpu", state="ready"}', values: "1 1 0x8" }
+      - { series: 'hopq_partition_nodes{partition="gpu", state="maintenance"}', values: "0x10" }
+      - { series: 'hopq_partition_nodes{partition="gpu", state="drained"}', values: "0 0 1x8" }
+      - { series: 'hopq_partition_tasks_waiting{partition="planned"}', values: "4x10" }
+      - { series: 'hopq_partition_nodes{partition="planned", state="ready"}', values: "0x10" }
+      - { series: 'hopq_partition_nodes{partition="planned", state="maintenance"}', values: "2x10" }
+      - { series: 'hopq_partition_tasks_waiting{partition="unused"}', values: "0x10" }
+      - { series: 'hopq_partition_nodes{partition="unused", state="ready"}', values: "0x10" }
+    alert_rule_test:
+      - { alertname: HopqPartitionWithoutNodes, eval_time: 6m }
+      - alertname: HopqPartitionWithoutNodes
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, partition: gpu }
+            exp_annotations:
+              summary: "The partition gpu has no node that is ready, and tasks wait: 4"
+              description: "`hopq partitions` and `hopq nodes` show whether its nodes are down, drained or missing."
+              runbook_url: docs/alerts.md#hopqpartitionwithoutnodes
+
+  - name: a budget runs out while tasks wait, unless it is 0 or there is none
+    interval: 1m
+    input_series:
+      - { series: 'hopq_project_tasks_waiting{project="vision"}', values: "3x30" }
+      - { series: 'hopq_project_budget_seconds{project="vision", resource="cpu"}', values: "100x30" }
+      - { series: 'hopq_project_spent_seconds{project="vision", resource="cpu"}', values: "94x4 96x20 0x5" }
+      - { series: 'hopq_project_budget_seconds{project="vision", resource="gpu"}', values: "0x30" }
+      - { series: 'hopq_project_spent_seconds{project="vision", resource="gpu"}', values: "5x30" }
+      - { series: 'hopq_project_tasks_waiting{project="done"}', values: "0x30" }
+      - { series: 'hopq_project_budget_seconds{project="done", resource="cpu"}', values: "100x30" }
+      - { series: 'hopq_project_spent_seconds{project="done", resource="cpu"}', values: "101x30" }
+      - { series: 'hopq_project_tasks_waiting{project="free"}', values: "9x30" }
+      - { series: 'hopq_project_spent_seconds{project="free", resource="cpu"}', values: "999x30" }
+    alert_rule_test:
+      - { alertname: HopqBudgetRunningOut, eval_time: 19m }
+      - alertname: HopqBudgetRunningOut
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, project: vision, resource: cpu }
+            exp_annotations:
+              summary: The project vision has spent 96% of its cpu_hours, and has tasks waiting
+              description: Once the budget is spent, they wait for next month. To raise it, edit the settings and run `hopq reload`.
+              runbook_url: docs/alerts.md#hopqbudgetrunningout
+      - { alertname: HopqBudgetRunningOut, eval_time: 27m }
+
+  - name: overlapping tasks matter once a maintenance window has begun
+    interval: 1m
+    input_series:
+      - { series: 'hopq_reservation_overlapping_tasks{reservation="disks", kind="maintenance"}', values: "2x7 0" }
+      - { series: 'hopq_reservation_active{reservation="disks", kind="maintenance"}', values: "0x4 1x3" }
+      - { series: 'hopq_reservation_overlapping_tasks{reservation="course", kind="users"}', values: "1x8" }
+      - { series: 'hopq_reservation_active{reservation="course", kind="users"}', values: "1x8" }
+    alert_rule_test:
+      - { alertname: HopqTasksInMaintenanceWindow, eval_time: 5m }
+      - alertname: HopqTasksInMaintenanceWindow
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, reservation: disks, kind: maintenance }
+            exp_annotations:
+              summary: "The maintenance window disks has begun, and tasks still run in it: 2"
+              description: hopq does not stop them. `hopq node drain` with `--requeue` does.
+              runbook_url: docs/alerts.md#hopqtasksinmaintenancewindow
+      - { alertname: HopqTasksInMaintenanceWindow, eval_time: 8m }
+
+  - name: preemption is heavy if it is frequent, lasting, and a large share of the attempts
+    interval: 10m
+    input_series:
+      - { series: 'hopq_requeues_total{instance="heavy", cause="preempted"}', values: "0+10x18" }
+      - { series: 'hopq_attempts_started_total{instance="heavy"}', values: "0+20x18" }
+      - { series: 'hopq_requeues_total{instance="busy", cause="preempted"}', values: "0+10x18" }
+      - { series: 'hopq_attempts_started_total{instance="busy"}', values: "0+40x18" }
+      - { series: 'hopq_requeues_total{instance="quiet", cause="preempted"}', values: "0+2x18" }
+      - { series: 'hopq_attempts_started_total{instance="quiet"}', values: "0+4x18" }
+      - { series: 'hopq_requeues_total{instance="once", cause="preempted"}', values: "0 0 200x16" }
+      - { series: 'hopq_attempts_started_total{instance="once"}', values: "0 0 1x16" }
+    alert_rule_test:
+      - { alertname: HopqHeavyPreemption, eval_time: 75m }
+      - alertname: HopqHeavyPreemption
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: heavy, cause: preempted }
+            exp_annotations:
+              summary: "More than a third of attempts are being preempted: 60 in the last hour"
+              description: Work that is not checkpointed is being lost. Consider a longer `preempt_after`.
+              runbook_url: docs/alerts.md#hopqheavypreemption

@@ -42,13 +42,14 @@ def test_the_shipped_dashboard_is_the_one_that_is_drawn():
     assert dashboard.FILE.read_text() == dashboard.dashboard(), "python -m monitoring.dashboard"
 
 
-def test_the_dashboard_answers_four_questions_with_the_provisioned_data_source():
+def test_the_dashboard_answers_five_questions_with_the_provisioned_data_source():
     board = json.loads(dashboard.FILE.read_text())
     assert [panel["title"] for panel in board["panels"] if panel["type"] == "row"] == [
         "Is it healthy?",
         "Is it busy?",
         "What waits, and why?",
         "Which node is ill?",
+        "How is it shared?",
     ]
     sources = yaml.safe_load((SHIPPED / "grafana/provisioning/datasources/hopq.yml").read_text())
     assert board["templating"]["list"][0]["current"]["value"] == sources["datasources"][0]["uid"]

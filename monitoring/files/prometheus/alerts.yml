@@ -110,6 +110,58 @@ groups:
           description: See `hopq why` on the job; `hopq cancel --force` ends them.
           runbook_url: "docs/alerts.md#hopqtasksstuckstopping"
 
+      # A partition that has a node in a maintenance window is expected to wait for that node.
+      - alert: HopqPartitionWithoutNodes
+        expr: |
+          hopq_partition_tasks_waiting > 0
+          and sum without (state) (hopq_partition_nodes{state=~"ready|maintenance"}) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The partition {{ $labels.partition }} has no node that is ready, and tasks wait: {{ $value }}"
+          description: "`hopq partitions` and `hopq nodes` show whether its nodes are down, drained or missing."
+          runbook_url: "docs/alerts.md#hopqpartitionwithoutnodes"
+
+      - alert: HopqBudgetRunningOut
+        expr: |
+          hopq_project_spent_seconds / (hopq_project_budget_seconds > 0) >= 0.95
+          and ignoring (resource) hopq_project_tasks_waiting > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The project {{ $labels.project }} has spent {{ $value | humanizePercentage }} of its {{ $labels.resource }}_hours, and has tasks waiting"
+          description: Once the budget is spent, they wait for next month. To raise it, edit the settings and run `hopq reload`.
+          runbook_url: "docs/alerts.md#hopqbudgetrunningout"
+
+      - alert: HopqTasksInMaintenanceWindow
+        expr: |
+          hopq_reservation_overlapping_tasks{kind="maintenance"} > 0
+          and hopq_reservation_active == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The maintenance window {{ $labels.reservation }} has begun, and tasks still run in it: {{ $value }}"
+          description: hopq does not stop them. `hopq node drain` with `--requeue` does.
+          runbook_url: "docs/alerts.md#hopqtasksinmaintenancewindow"
+
+      # The first half leaves out a few preemptions on a quiet cluster.
+      - alert: HopqHeavyPreemption
+        expr: |
+          increase(hopq_requeues_total{cause="preempted"}[1h]) > 20
+          and ignoring (cause)
+          increase(hopq_requeues_total{cause="preempted"}[1h])
+            > ignoring (cause) increase(hopq_attempts_started_total[1h]) / 3
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: 'More than a third of attempts are being preempted: {{ $value | printf "%.0f" }} in the last hour'
+          description: Work that is not checkpointed is being lost. Consider a longer `preempt_after`.
+          runbook_url: "docs/alerts.md#hopqheavypreemption"
+
       - alert: HopqSetAside
         expr: hopq_set_aside > 0
         labels:
