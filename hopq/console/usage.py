@@ -65,7 +65,7 @@ class UsageQuery(Query):
             project=self.project,
             partition=self.partition,
         )
-        about = {"unit": period.unit, "cluster": usage.cluster, "sees_all": client.is_admin}
+        about = {"unit": period.unit, "cluster": usage.cluster, "partial": usage.partial}
         return period._asdict() | about | summarise(usage.rows, period, self.by, self.measure)
 
     def days(self, today: date) -> Period:

@@ -53,6 +53,7 @@ def test_a_user_sees_every_view_and_steers_only_their_own_work(site):
             ("nodes", "dana"),
             ("nodes/n1", f"{mine}_0"),
             ("timeline", "n1"),
+            ("usage", "You see your own usage"),
         ]:
             visit(page, place)
             expect(main).to_contain_text(words)

@@ -70,8 +70,7 @@ export function usageView({ params }) {
         choice("Measure", "measure", MEASURES, measure),
       ),
       usage && chart(usage, by, MEASURES[measure]),
-      usage?.sees_all === false &&
-        h("p.note", "You see your own usage and your projects'. Administrators see everyone's."),
+      usage && caveats(usage),
     ),
     usage?.groups.length > 0 && totalsCard(usage, by, measure, params),
     usage && budgetsCard(projects.filter(({ name }) => !project || name === project)),
@@ -139,6 +138,17 @@ function chart(usage, by, unit) {
     values: values.map((seconds) => seconds / HOUR),
   }));
   return stackedChart({ label: `${unit} in each ${usage.unit}, by ${by}`, unit, columns, series });
+}
+
+/** Says what the chart and the table leave out. */
+function caveats({ partial, cluster: { cpu_seconds_running: running } }) {
+  const sentences = [
+    "Days are in UTC.",
+    partial && "You see your own usage and your projects'.",
+    running > 0 &&
+      `A task is charged when it ends; the cluster's running tasks have held ${hours(running)} CPU hours so far.`,
+  ];
+  return h("p.note", sentences.filter(Boolean).join(" "));
 }
 
 function totalsCard({ groups, series }, by, measure, params) {
