@@ -20,7 +20,7 @@ LONG_BUCKETS = (0.01, 0.1, 1, 5, 15, 60, 300, 900, 3600, 14_400, 86_400, 604_800
 # The keys of the snapshots' counters, which become the values of labels.
 OUTCOMES = ("finished", *Cause)
 STOP_OUTCOMES = ("within_grace", "killed", "unkillable")
-REQUEUE_CAUSES = ("node_lost", "retry", "request")
+REQUEUE_CAUSES = ("node_lost", "retry", "request", "preempted")
 FAULTS = ("job", "node")
 AVAILABILITIES = ("ready", "maintenance", "drained", "silent")
 
@@ -119,6 +119,7 @@ class SchedulerSnapshot:
     jobs: Mapping[State, int]
     tasks: Mapping[State, int]
     waiting: Mapping[Reason, int]
+    planned_waits: int  # the tasks under `nodes_unavailable` that an advance reservation holds
     holds: Mapping[tuple[HoldKind, Cause | None], int]
     overdue_stops: int
     nodes: Sequence[NodeSnapshot]

@@ -90,6 +90,11 @@ def _work(s: SchedulerSnapshot) -> Iterator[Metric]:
     yield _gauge("jobs", "Jobs that have not ended.", _every(live, s.jobs), "state")
     yield _gauge("tasks", "Tasks of jobs that have not ended.", _every(State, s.tasks), "state")
     yield _gauge("tasks_waiting", "Queued and held tasks.", _every(reasons, s.waiting), "reason")
+    yield _gauge(
+        "tasks_waiting_for_reservations",
+        "Tasks that lack a node only until an advance reservation begins or ends.",
+        s.planned_waits,
+    )
     yield _gauge("tasks_held", "Held tasks.", holds, "kind", "cause")
     yield _gauge(
         "tasks_stuck_stopping",

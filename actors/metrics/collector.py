@@ -121,6 +121,7 @@ class MetricsCollector:
             jobs=dict(totals.jobs),
             tasks=dict(totals.tasks),
             waiting=totals.waiting(self._actors.scheduler.placer, now),
+            planned_waits=totals.planned_waits,
             holds=dict(totals.holds),
             overdue_stops=totals.overdue_stops(now.wall),
             nodes=described,

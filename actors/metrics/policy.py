@@ -19,7 +19,7 @@ _MOST_RESERVATIONS = 10
 
 
 def describe(placer: Placer, nodes: Sequence[NodeSnapshot], now: Now) -> PolicySnapshot:
-    reservations = reports.reservations(placer, now)
+    reservations = list(reports.reservations(placer, now))
     by_kind = {
         "maintenance": [each for each in reservations if each.maintenance],
         "users": [each for each in reservations if not each.maintenance],
@@ -30,7 +30,7 @@ def describe(placer: Placer, nodes: Sequence[NodeSnapshot], now: Now) -> PolicyS
             PartitionSnapshot(each, Counter(availability.get(n, "silent") for n in each.nodes))
             for each in reports.partitions(placer, now)
         ],
-        projects=reports.projects(placer, now),
+        projects=list(reports.projects(placer, now)),
         reservation_counts={kind: len(of_kind) for kind, of_kind in by_kind.items()},
         reservations=[
             ReservationSnapshot(

@@ -40,6 +40,7 @@ class _KindTotal:
 
     tasks: int = 0
     reason: Reason = Reason.RESOURCES
+    is_planned: bool = False  # the reason is an advance reservation
 
 
 class Totals:
@@ -51,6 +52,7 @@ class Totals:
         self.tasks: dict[State, int] = {}
         self.holds: dict[tuple[HoldKind, Cause | None], int] = {}
         self._waiting: dict[Reason, int] = {}
+        self.planned_waits = 0  # the tasks of the kinds with `is_planned`; `waiting` renews it
         # The tasks that are stopping, by the second on the wall clock at which they must be gone.
         self._stop_deadlines: dict[int, int] = {}
         self._job_states: dict[JobId, State] = {}  # as counted in `jobs`
@@ -101,7 +103,11 @@ class Totals:
         most = min(max(_NODE_LOOKS // (placer.node_count or 1), _FEWEST_KINDS), _MOST_KINDS)
         for kind, total in list(islice(self._kinds.items(), most)):
             add_count(self._waiting, total.reason, -total.tasks)
+            self.planned_waits -= total.tasks * total.is_planned
             total.reason = placer.waiting_reason(kind, now)
+            lacks_nodes = total.reason is Reason.NODES_UNAVAILABLE
+            total.is_planned = lacks_nodes and placer.waits_for_calendar(kind, now)
+            self.planned_waits += total.tasks * total.is_planned
             add_count(self._waiting, total.reason, total.tasks)
             self._kinds.move_to_end(kind)
         return dict(self._waiting)
@@ -151,5 +157,6 @@ class Totals:
             self._kinds.move_to_end(kind, last=False)
         total.tasks += sign * contribution.asking
         add_count(self._waiting, total.reason, sign * contribution.asking)
+        self.planned_waits += sign * contribution.asking * total.is_planned
         if not total.tasks:
             del self._kinds[kind]

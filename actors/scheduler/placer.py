@@ -35,7 +35,7 @@ from actors.scheduler.queue import DemandQueue, TaskKind
 from actors.scheduler.why import warnings
 from actors.scheduler.why.advice import DrainKinds
 from actors.scheduler.why.explain import Explainer
-from actors.scheduler.why.obstacles import find_obstacle
+from actors.scheduler.why.obstacles import find_obstacle, waits_for_calendar
 from actors.scheduler.why.start_times import StartTimes
 from broker.protocol import limits
 from broker.protocol.ids import JobId
@@ -272,6 +272,11 @@ class Placer:
         self.follow_time(now)
         obstacle = find_obstacle(kind, self._context(now))
         return obstacle.reason if obstacle else Reason.RESOURCES
+
+    def waits_for_calendar(self, kind: TaskKind, now: Now) -> bool:
+        """Says whether such tasks lack a node only because of an advance reservation."""
+        self.follow_time(now)
+        return waits_for_calendar(kind, self._context(now))
 
     def warnings(self, spec: JobSpec, owner: str, now: Now) -> tuple[str, ...]:
         """Returns the warnings for a job that has been completed with the site's defaults."""

@@ -128,6 +128,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'hopq_tasks_waiting{reason="nodes_unavailable"}', values: "3x20" }
+      - { series: hopq_tasks_waiting_for_reservations, values: "2x20" }
       - { series: 'hopq_tasks{state="running"}', values: "8x20" }
       - { series: hopq_attempts_started_total, values: "0+5x20" }
     alert_rule_test:
@@ -140,7 +141,7 @@ tests:
               description: "`hopq why` on a queued job says what would help."
               runbook_url: docs/alerts.md#hopqqueuestalled
 
-  - name: a full cluster, one of brief tasks, and one whose tasks cannot run are not stalled
+  - name: a full cluster, one of brief tasks, one in maintenance and one whose tasks cannot run are not stalled
     interval: 1m
     input_series:
       - { series: 'hopq_tasks_waiting{instance="full", reason="resources"}', values: "40x30" }
@@ -149,6 +150,8 @@ tests:
       - { series: 'hopq_tasks_waiting{instance="brief", reason="resources"}', values: "40x30" }
       - { series: 'hopq_tasks{instance="brief", state="running"}', values: "0x30" }
       - { series: 'hopq_attempts_started_total{instance="brief"}', values: "0+900x30" }
+      - { series: 'hopq_tasks_waiting{instance="planned", reason="nodes_unavailable"}', values: "7x30" }
+      - { series: 'hopq_tasks_waiting_for_reservations{instance="planned"}', values: "7x30" }
       - { series: 'hopq_tasks_waiting{instance="idle", reason="resources"}', values: "0x30" }
       - { series: 'hopq_tasks_waiting{instance="idle", reason="held"}', values: "5x30" }
       - { series: 'hopq_tasks_waiting{instance="idle", reason="impossible"}', values: "5x30" }

@@ -17,6 +17,16 @@ SETTINGS = f"""{QUICK_LIVENESS}
 [scheduling]
 resources = {{ matlab = 2 }}
 
+[partitions.main]
+default = true
+labels = {{}}
+total = {{ max_cpus = 100 }}
+
+[projects.vision]
+cpu_hours = 100
+gpu_hours = 10
+max_cpus = 100
+
 [monitoring]
 log_format = "json"
 """
@@ -47,7 +57,7 @@ def test_prometheus_finds_the_workers_and_fires_when_one_is_killed(cluster):
         until(lambda: prometheus.query("hopq_nodes"))
         assert not prometheus.alerts()
 
-        private = {"name": SECRET, "env": {"PASSWORD": SECRET}}
+        private = {"name": SECRET, "env": {"PASSWORD": SECRET}, "project": "vision"}
         cluster.wait(cluster.submit("exit $((HOPQ_INDEX % 2))", array="1-8", **private))
         sleeper = cluster.submit("sleep 600", resource={"matlab": 1}, on_node=["n1"])
         cluster.until_counts(sleeper, running=1)
@@ -55,6 +65,9 @@ def test_prometheus_finds_the_workers_and_fires_when_one_is_killed(cluster):
         cluster.hopq("cancel", sleeper, "--message", SECRET, "--wait")
         cluster.until_counts(cluster.submit([f"/no/{SECRET}"]), held=1)
         until(lambda: prometheus.query('hopq_tasks_held{cause="launch_failed"} == 1'))
+        cluster.client.add_reservation("disks", nodes="all", begin="1h", duration="1h", note=SECRET)
+        until(lambda: prometheus.query('hopq_reservation_nodes{reservation="disks"} == 2'))
+        until(lambda: prometheus.query('hopq_project_spent_seconds{resource="cpu"} > 0'))
         until(lambda: sum(prometheus.by_node("hopq_worker_attempts_started_total").values()) == 9)
         for each in (url, *worker_urls(url).values()):
             text = get(each)[1]

@@ -71,3 +71,18 @@ def find_obstacle(task: TaskKind, context: PlacementContext) -> Obstacle | None:
         if pool[0] != CLUSTER:
             return Obstacle(ObstacleKind.AT_LIMIT, Reason.USER_LIMIT, pool)
     return None
+
+
+def waits_for_calendar(task: TaskKind, context: PlacementContext) -> bool:
+    """Says whether the task lacks a node only until an advance reservation begins or ends.
+
+    That includes nodes that are down or drained, if the task could not use them even when up.
+    """
+    obstacle, cache = find_obstacle(task, context), context.filter_cache
+    if obstacle is None or obstacle.reason is not Reason.NODES_UNAVAILABLE:
+        return False
+    if obstacle.kind is ObstacleKind.NO_AVAILABLE_NODE:
+        needs = task.shape.needs
+        suitable = cache.suitable(needs).mask & cache.by_memory.at_least(task.memory)
+        return not suitable & cache.with_time(needs, task.max_duration)
+    return obstacle.kind is not ObstacleKind.NO_NODES

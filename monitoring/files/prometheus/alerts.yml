@@ -51,6 +51,7 @@ groups:
           runbook_url: "docs/alerts.md#hopqjournalfailing"
 
       # The first half leaves out a cluster that is merely full, or that runs only brief tasks.
+      # The second leaves out the tasks that wait for an advance reservation, as was planned.
       - alert: HopqQueueStalled
         expr: |
           (
@@ -58,7 +59,10 @@ groups:
             and ignoring (reason, state) hopq_tasks{state="running"} == 0
             and ignoring (reason) increase(hopq_attempts_started_total[5m]) == 0
           )
-          or hopq_tasks_waiting{reason="nodes_unavailable"} > 0
+          or (
+            hopq_tasks_waiting{reason="nodes_unavailable"} > 0
+            unless hopq_tasks_waiting <= ignoring (reason) group_left hopq_tasks_waiting_for_reservations
+          )
         for: 10m
         labels:
           severity: critical
