@@ -24,6 +24,24 @@ LOOKS = {
     "medium": {"viewport": {"width": 900, "height": 900}},
     "narrow": {"viewport": {"width": 390, "height": 800}},
 }
+SETTINGS = """
+[partitions.main]
+default = true
+labels = {}
+per_user = { max_cpus = 100 }
+
+[partitions.spare]
+labels = {}
+max_time = "12h"
+preemptible = true
+
+[projects.fluids]
+cpu_hours = 2
+
+[projects.genomics]
+max_cpus = 8
+cpu_hours = 5000
+"""
 SIMULATE = """#!/bin/sh
 for round in 1 2 3 4 5 6; do echo "seed $2, round $round: residual 1.${2}e-$round"; done
 [ "$2" -lt 148 ] || exec sleep 900
@@ -34,7 +52,7 @@ sleep "$(($2 % 4)).$(($2 % 7))"
 
 def stage(cluster):
     """Returns the address of each view."""
-    cluster.up(nodes=4, cpus=6, memory="32G")
+    cluster.up(nodes=4, cpus=6, memory="32G", settings=SETTINGS)
     client, submit = cluster.client, cluster.submit
     cluster.write("simulate", SIMULATE)
     cluster.wait(submit("echo built", name="nightly-build"))
@@ -56,12 +74,13 @@ def stage(cluster):
             Step("summary", "true", after_any="score"),
         ],
         name="regression",
+        project="fluids",
     )
     client.hold(f"{flow}_simulate_[221-240]", message="these seeds need the new mesh")
     sweep = submit(["true"], name="parameter-sweep", array="1-100000", hold=True)
     client.finish(f"{sweep}_[1-41000]")
     client.cancel(f"{sweep}_[52000-58500]")
-    submit("sleep 900", name="train-surrogate", cpus=4, memory="12G")
+    submit("sleep 900", name="train-surrogate", cpus=4, memory="12G", project="genomics")
     blocked = submit("true", name="assemble-genome", cpus=64)
     client.cancel(submit("sleep 900", name="render-preview"), message="wrong camera")
     chains = [Step(f"align-{n}", "true", after="index") for n in range(300)]
@@ -71,6 +90,9 @@ def stage(cluster):
     wide = submit([Step("index", "true"), *chains, merge, tidy], name="variants", hold=True)
     until(lambda: client.progress(f"{flow}_simulate_[1-147]").done)
     client.drain("n4", "fan 2 is failing; a new one is on order")
+    client.add_reservation("course", nodes=["n3"], begin=0, duration="3h", projects="genomics")
+    client.add_reservation("kernel", nodes="all", begin="2d", duration="4h", note="new firmware")
+    later = submit("true", name="long-run", time_limit="3d", project="genomics", preemptible=True)
     return {
         "workflow": f"jobs/{flow}?step=simulate",
         "jobs": "jobs",
@@ -82,6 +104,8 @@ def stage(cluster):
         "nodes": "nodes",
         "node": "nodes/n4",
         "timeline": "timeline?last=60",
+        "forecast": f"jobs/{later}",
+        "usage": "usage?period=week&by=project",
     }
 
 

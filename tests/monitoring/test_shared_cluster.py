@@ -2,6 +2,7 @@
 
 import pytest
 
+from actors.model.settings import SchedulerSettings
 from broker.protocol import requests as rq
 from tests.monitoring.test_figures import metrics, nonzero
 from tests.simulation.crowd import Site
@@ -43,10 +44,12 @@ def test_use_limits_and_budgets_are_served_for_what_is_declared(site):
         assert nonzero(site, f"hopq_{name}") == expected, name
 
 
-def test_what_the_settings_no_longer_declare_has_no_series(site):
+def test_what_a_reload_has_removed_has_no_series(site):
     site.submit_as("ann", 900, partition="gpu")
     assert [key for key in metrics(site) if " vision" in key]
-    site.restart_with(partitions={"debug": PARTITIONS["debug"]}, projects={})
+    fewer = {"partitions": {"debug": PARTITIONS["debug"]}, "projects": {}}
+    given = site.world.settings.model_dump(exclude_unset=True) | fewer
+    assert site.world.reload(SchedulerSettings.model_validate(given))
     site.submit_as("bob", 900, project="anything")
     named = {word for key in metrics(site) for word in key.split()[1:]}
     assert named & {"debug", "gpu", "vision", "anything"} == {"debug"}

@@ -38,7 +38,7 @@ export function stackedChart({ label, unit, columns, series }) {
     };
     const piece = ({ look, values }) =>
       h("span", { key: look, class: `series-${look}`, style: { height: height(values[at]) } });
-    const isLabelled = at % labelEvery === 0 && (at === 0 || columns.length - at > labelEvery / 3);
+    const isLabelled = at % labelEvery === 0 && (at === 0 || columns.length - at >= labelEvery / 3);
     return h(".stack", props, present.map(piece), isLabelled && h("span.label", short));
   };
   const line = (value) => h(".level", { style: { bottom: height(value) } }, roughly(value));
