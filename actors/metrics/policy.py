@@ -13,8 +13,7 @@ from broker.protocol.policy import ReservationInfo
 from broker.protocol.states import NodeState
 from broker.snapshots import NodeSnapshot, PartitionSnapshot, PolicySnapshot, ReservationSnapshot
 
-# Only so many reservations of each kind get series of their own, the earliest first. That bounds
-# both the number of series and the search for the tasks that overlap them.
+# Only so many reservations of each kind get series of their own, the earliest first.
 _MOST_RESERVATIONS = 10
 
 
@@ -25,6 +24,8 @@ def describe(placer: Placer, nodes: Sequence[NodeSnapshot], now: Now) -> PolicyS
         "users": [each for each in reservations if not each.maintenance],
     }
     availability = _availability(nodes, by_kind["maintenance"])
+    shown = [(kind, each) for kind, found in by_kind.items() for each in found[:_MOST_RESERVATIONS]]
+    overlaps = reports.overlap_counts(placer, [each.name for _, each in shown], now)
     return PolicySnapshot(
         partitions=[
             PartitionSnapshot(each, Counter(availability.get(n, "silent") for n in each.nodes))
@@ -37,10 +38,9 @@ def describe(placer: Placer, nodes: Sequence[NodeSnapshot], now: Now) -> PolicyS
                 each,
                 kind,
                 len(nodes if each.nodes is None else each.nodes),
-                len(reports.overlaps(placer, each.name, now)),
+                overlaps[each.name],
             )
-            for kind, of_kind in by_kind.items()
-            for each in of_kind[:_MOST_RESERVATIONS]
+            for kind, each in shown
         ],
     )
 

@@ -1,7 +1,8 @@
 """Describes the users' shares, the partitions, the projects and the advance reservations."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -158,6 +159,24 @@ def overlaps(placer: Placer, name: str, now: Now) -> list[Overrun]:
             if claim.reservation != name and until >= reservation.begin:
                 found.append(Overrun(node, claim, until))
     return sorted(found, key=lambda each: (-each.until, each.node))
+
+
+def overlap_counts(placer: Placer, names: Sequence[str], now: Now) -> Counter[str]:
+    """Counts the `overlaps` of several reservations, with one look at each attempt."""
+    reservations, counts = [placer.calendar.coming[name] for name in names], Counter[str]()
+    covering = [(each, each.nodes and frozenset(each.nodes)) for each in reservations]
+    for name, node in placer.capacity.nodes.items():
+        if not (here := [each for each, nodes in covering if nodes is None or name in nodes]):
+            continue
+        ends = defaultdict(list)  # by the reservation that the attempts belong in
+        for claim in node.announced.claims.values():
+            ends[claim.reservation].append(now.wall + latest_end(claim, now.steady) - now.steady)
+        for own, dates in ends.items():
+            dates.sort()
+            for each in here:
+                if each.name != own:
+                    counts[each.name] += len(dates) - bisect_left(dates, each.begin)
+    return counts
 
 
 def _limits(settings: LimitSettings) -> Limits:

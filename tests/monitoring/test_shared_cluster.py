@@ -91,6 +91,20 @@ def test_a_window_shows_its_overlaps_and_makes_waiting_planned(site):
     assert not [key for key in metrics(site) if "disks" in key]
 
 
+def test_overlaps_are_those_that_adding_the_reservation_lists(site):
+    site.reserve("course", 0, 100, ["n1"], users=["ann"])
+    site.submit_as("ann", 900, time_limit=1000, reservation="course")
+    for limit in 200, 2000, None:
+        site.submit_as("bob", 150, time_limit=limit, partition="gpu")
+    site.world.run(1)
+    listed = {
+        f"maintenance {name}": site.reserve(name, begin, 50, nodes).overlapping_count
+        for name, begin, nodes in [("a", 110, None), ("b", 500, ["n3"]), ("c", 3000, None)]
+    }
+    assert list(listed.values()) == [4, 2, 1]
+    assert nonzero(site, "hopq_reservation_overlapping_tasks") == listed
+
+
 def test_many_reservations_add_few_series_and_hide_no_window(site):
     for number in range(30):
         site.reserve(f"class-{number}", 100 * number + 100, 50, ["n1"], users=["ann"])
