@@ -1,4 +1,4 @@
-"""After every commit, each node's charges equal what its ended attempts really ran."""
+"""After every step, each node's charges equal what its ended attempts really ran."""
 
 from collections import Counter, defaultdict
 from math import isclose
@@ -23,28 +23,15 @@ class ChargesAreTrue(Check):
         self._attempts, self._cpu_seconds = Counter(), Counter()  # as charged, by node
         # By node and attempt that is over, the least and the most CPU-seconds that it may cost.
         self._owed = defaultdict(dict)
+        self._unjudged = set()  # the nodes that this step's commits have charged, or should have
         self._stalled = set()  # the processes whose keepers have been kept from noticing something
 
     def stepped(self):
         for machine in self.faults.machines:
             if machine.keepers_wait:
                 self._stalled.update(each.process for each in machine.keepers.values())
-
-    def committed(self, writes):
-        nodes = set()
-        for write in writes:
-            if isinstance(write, AddCharge):
-                self._attempts[write.node] += write.figures.attempts
-                self._cpu_seconds[write.node] += write.figures.cpu_seconds
-                nodes.add(write.node)
-            elif isinstance(write, AttemptRecord) and isinstance(write.facts, Result):
-                self._note_end(write.node, write.attempt, write.facts.measured_run_time is not None)
-                nodes.add(write.node)
-            elif isinstance(write, SaveAssignments):
-                for each in write.assignments.values():
-                    if each and each.abandoned and each.start:
-                        self._note_end(write.node, each.attempt, is_measured=False)
-                        nodes.add(write.node)
+        # The verdict waits until now, so that a broken promise is reported ahead of its charge.
+        nodes, self._unjudged = sorted(self._unjudged), set()
         for node in nodes:
             owed, charged = self._owed[node], self._cpu_seconds[node]
             counted = f"{node} has charged {self._attempts[node]} attempts, of {len(owed)}"
@@ -52,6 +39,21 @@ class ChargesAreTrue(Check):
             least, most = (sum(bounds[side] for bounds in owed.values()) for side in (0, 1))
             what = f"{node} has charged {charged:.3f} CPU-seconds, not {least:.3f} to {most:.3f}"
             self.require(least <= charged <= most, what, node)
+
+    def committed(self, writes):
+        for write in writes:
+            if isinstance(write, AddCharge):
+                self._attempts[write.node] += write.figures.attempts
+                self._cpu_seconds[write.node] += write.figures.cpu_seconds
+                self._unjudged.add(write.node)
+            elif isinstance(write, AttemptRecord) and isinstance(write.facts, Result):
+                self._note_end(write.node, write.attempt, write.facts.measured_run_time is not None)
+                self._unjudged.add(write.node)
+            elif isinstance(write, SaveAssignments):
+                for each in write.assignments.values():
+                    if each and each.abandoned and each.start:
+                        self._note_end(write.node, each.attempt, is_measured=False)
+                        self._unjudged.add(write.node)
 
     def at_the_end(self):
         """Each of the journal's tables has all that was charged."""
