@@ -112,7 +112,7 @@ def purges_by_the_wall_clock(patch):
     patch.setattr(ClusterClock, "surely_ago", lambda self, seconds, now: now.wall - seconds)
 
 
-@caught_by("P2", 808, Faults.scheduler_crash_loop)
+@caught_by("P2", 35, Faults.scheduler_crash_loop)
 def reports_name_no_attempt(patch):
     def reported(node, facts):
         return next((each for each in node.live() if each.attempt.task == facts.task), None)
