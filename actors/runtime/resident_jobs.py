@@ -33,6 +33,9 @@ class ResidentJobs:
         self._unloaded: set[JobId] = set()  # those of `_resting` that are new, and large
         # The jobs that have yet to announce their demands, or to show that they have work.
         self.unread = deque(sorted({*self._resting, *journal.jobs_with_work()}))
+        # Those of `unread` that have rested since before a reload, and were not unread then. The
+        # scheduler actor that the reload replaced has exactly their demands.
+        self._unchanged: set[JobId] = set()
         # Ended and resting jobs that were read for a query, and large jobs that have ended.
         self._recent = FIFOCache[JobId, JobActor](_RECENT_JOBS)
 
@@ -70,6 +73,7 @@ class ResidentJobs:
             self.awake[job] = actor
             self._resting.discard(job)
             self._unloaded.discard(job)
+            self._unchanged.discard(job)
         return self.awake[job]
 
     def release(self, job: JobId) -> None:
@@ -98,4 +102,13 @@ class ResidentJobs:
 
     def announce_again(self) -> None:
         """Makes every job unread that may have announced a demand, whether it is awake or rests."""
-        self.unread = deque(sorted({*self.unread, *self.awake, *self._resting - self._unloaded}))
+        self._unchanged = self._resting.difference(self._unloaded, self.unread)
+        self.unread = deque(sorted(self._unchanged.union(self.unread, self.awake)))
+
+    def take_unchanged(self, job: JobId) -> bool:
+        """Says whether an unread job's old demands still hold. If so, the caller announces them."""
+        if job not in self._unchanged:
+            return False
+        self._unchanged.remove(job)
+        self._recent.pop(job, None)  # that actor would not know of the announcement
+        return True

@@ -54,6 +54,7 @@ from actors.runtime.stand_ins import StandIns
 from actors.runtime.timers import Timers
 from actors.runtime.turns import RequestNumber, Turns
 from actors.scheduler.actor import SchedulerActor
+from actors.scheduler.queue import DemandQueue
 from broker.protocol.ids import JobId
 
 _QUARANTINE_SECONDS = 10
@@ -75,7 +76,7 @@ class _Rebuild:
     jobs: dict[JobId, None] = field(default_factory=dict)
     nodes: dict[str, None] = field(default_factory=dict)
     scheduler: bool = False
-    in_slices: bool = False  # with `scheduler`: even the awake jobs announce later, as if unread
+    for_reload: bool = False  # the scheduler actor is sound, and every job may announce later
 
 
 class ActorSystem:
@@ -96,6 +97,7 @@ class ActorSystem:
         self.health = JournalHealth()
         self._rebuild: _Rebuild | None = None  # set only while the journal cannot be read
         self.scheduler = self._load_scheduler()
+        self._old_queue: DemandQueue | None = None  # from before a reload, while jobs are unread
         self._nodes: dict[str, NodeActor] = {}
         self._loader = JobLoader(journal, background, self.scheduler.record.id)
         self.budget = work.Budget()
@@ -261,9 +263,10 @@ class ActorSystem:
             return
         jobs, nodes = list(rebuild.jobs), list(rebuild.nodes)
         if rebuild.scheduler:
-            self.scheduler = self._load_scheduler()
+            old, self.scheduler = self.scheduler, self._load_scheduler()
             nodes += self._nodes
-            if rebuild.in_slices:
+            if rebuild.for_reload:
+                rebuild.for_reload, self._old_queue = False, old.placer.queue
                 self.jobs.announce_again()
             else:
                 jobs += self.jobs.awake
@@ -279,7 +282,7 @@ class ActorSystem:
         self._announce(jobs, nodes, now)
         self._rebuild = None
 
-    # A reload, between batches: commit `unsaved_usage`, and then `apply_settings`.
+    # A reload, between batches: `finish_rollback`, commit `unsaved_usage`, and `apply_settings`.
 
     def unsaved_usage(self, now: Now) -> list[UsageRecord]:
         """Returns the only records that a new scheduler actor could not read from the journal."""
@@ -295,8 +298,7 @@ class ActorSystem:
         """
         old, self.settings, self._reboot = self.settings, settings, reboot
         if _read_by_scheduler(old) != _read_by_scheduler(settings):
-            self._rebuild = self._rebuild or _Rebuild()
-            self._rebuild.scheduler = self._rebuild.in_slices = True
+            self._rebuild = _Rebuild(scheduler=True, for_reload=True)
             self.finish_rollback(now)
 
     # Work that is done a slice at a time, between batches.
@@ -306,6 +308,9 @@ class ActorSystem:
         jobs: list[Job] = []
         self.budget.refill()
         while self.jobs.unread and self.budget:
+            if self._carry_over(self.jobs.unread[0], now):
+                self.jobs.unread.popleft()
+                continue
             try:
                 self._announce_job(self.jobs.unread[0], now)
             except NotRead:
@@ -316,8 +321,26 @@ class ActorSystem:
             self.budget.spend(actor.weight)
             if actor.job:
                 jobs.append(actor.job)
+        if not self.jobs.unread:
+            self._old_queue = None
         self.committed()
         return jobs
+
+    def _carry_over(self, job: JobId, now: Now) -> bool:
+        """Announces a resting job's demands from before a reload, and says whether it could.
+
+        That is many times quicker than reading the job.
+        """
+        if self._old_queue is None or not self.jobs.take_unchanged(job):
+            return False
+        demands = self._old_queue.demands(job).values()
+        self.budget.spend(work.STEP_COST * max(len(demands), 1))
+        try:
+            for demand in demands:
+                self.deliver(TellScheduler(demand), now)
+        except ActorCrashed:
+            return False  # the job announces them itself, and is set aside if that fails too
+        return True
 
     def quarantine(self, job: JobId, now: Now) -> None:
         """Keeps a job whose placement trips a bug out of the next passes, so the others go on."""

@@ -4,7 +4,7 @@ import pytest
 
 from actors.model import work
 from actors.model.settings import SchedulerSettings
-from actors.runtime import resident_jobs
+from actors.runtime import job_loader, resident_jobs
 from broker.protocol import addresses, codec
 from broker.protocol import requests as rq
 from broker.transport import Delivery
@@ -159,3 +159,22 @@ def test_a_new_budget_counts_what_was_spent_before_it():
     job = stage.submit(1)
     stage.world.run(5)
     assert stage.task(f"{job}_0").waiting.rule == "projects.vision.cpu_hours"
+
+
+def test_resting_jobs_are_not_read_again_unless_they_change_meanwhile(monkeypatch):
+    monkeypatch.setattr(resident_jobs, "_MAX_AWAKE", 0)
+    stage = Stage(nodes=1, settings=settings(scheduling={"max_tasks": 0}))
+    world, jobs = stage.world, [stage.submit(1) for _ in range(40)]
+    *plain, looked_at, held = jobs
+    system, loaded, load = world.host.system, [], job_loader._read
+    monkeypatch.setattr(job_loader, "_read", lambda *args: loaded.append(args[-1]) or load(*args))
+    monkeypatch.setattr(work, "SLICE", 5)
+    world.turn_takes = 0.1
+    assert world.reload(settings(scheduling={"max_tasks": 0, "gpu_weight": 1}))
+    stage.do(rq.HoldTasks, held)
+    stage.task(f"{looked_at}_0")
+    assert looked_at in system.jobs.unread
+    world.run(60, until=lambda: not system.unread)
+    assert set(loaded) == {held, looked_at}
+    stage.do(rq.Cancel, looked_at)
+    assert [job for job in jobs if system.scheduler.placer.queue.demands(job)] == plain
