@@ -6,10 +6,7 @@ either file, so a reload takes whichever has changed since the copy was made.
 
 import hashlib
 import os
-import shlex
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from broker.protocol.base import Model
 from hopq.config import toml_file
@@ -42,20 +39,23 @@ def newest(home: Home) -> Path:
     try:
         origin = _Origin.model_validate_json(home.settings_origin.read_bytes())
         original = Path(os.fsdecode(bytes.fromhex(origin.path)))
-    except (FileNotFoundError, ValidationError):
+    except (FileNotFoundError, ValueError):
         return home.settings
-    if not original.is_file() or (latest := _digest_of(original)) == origin.digest:
+    if not os.path.isfile(original) or (latest := _digest_of(original)) == origin.digest:
         return home.settings
-    take_it = f"`hopq up --config {shlex.quote(str(original))}`"
+    of_copy = _digest_of(home.settings) if home.settings.exists() else origin.digest
     # In a folder such as /tmp, anyone could have put a file in the place of one that was deleted.
     if set(_owners(original)) - {0, home.path.stat().st_uid, *origin.owners}:
+        if of_copy == latest:
+            return home.settings
         raise InvalidInput(
-            f"{original} has another owner than when it was copied; if you trust it, run {take_it}"
+            f"{original} has another owner than when it was copied; "
+            f"if you trust it, copy it to {home.settings} yourself"
         )
-    if home.settings.exists() and _digest_of(home.settings) not in (origin.digest, latest):
+    if of_copy not in (origin.digest, latest):
         raise InvalidInput(
             f"both {original} and its copy {home.settings} have been edited; "
-            "make them the same, or choose one with `hopq up --config FILE`"
+            "copy the one that you want over the other"
         )
     return original
 

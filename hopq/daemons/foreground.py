@@ -80,9 +80,8 @@ def run_scheduler(
 
     async def serve(is_retry: bool) -> None:
         if not is_retry:
-            for warning in filter(
-                None, [journal_warning(home.journal), *reloader.users().doubts(file)]
-            ):
+            warnings = [journal_warning(home.journal), *reloader.users().doubts(file)]
+            for warning in filter(None, warnings):
                 logging.getLogger("hopq").warning("%s", printable(warning))
         latest, admins = reloader.current(), default_admins(endpoint)
         daemon = reloader.daemon = SchedulerDaemon(

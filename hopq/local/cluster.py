@@ -33,6 +33,7 @@ from hopq.private_rabbit.server import PrivateRabbit, find_server
 from hopq.specs.options import as_invalid_input
 from node_worker import shutdown
 from node_worker.keeper import system
+from node_worker.keeper.side_call import SideCall
 from node_worker.machine import gpus, resources
 
 _READY_TIMEOUT = 90.0
@@ -116,7 +117,7 @@ class LocalCluster:
                     processes.stop(parts.daemons(self._home), grace=10)
                     self._stop_broker()
                 raise
-        self.warnings += map(str, review(home))
+        self.warnings += _settings_warnings(home)
         return status
 
     def down(self) -> bool:
@@ -177,9 +178,10 @@ class LocalCluster:
                 changed.append("nodes")
             if external and external != credentials.read(home.credentials("client")):
                 changed.append("broker")
-            # A scheduler that can be reloaded is left to `hopq reload`, and `up` says so.
+            # Daemons that can be reloaded are left to `hopq reload`, and `up` says so.
+            running = filter(owner, [home.journal, *own_spools(home)])
             stored_config = home.settings.read_bytes() if home.settings.exists() else b""
-            if config not in (None, stored_config) and not in_force.find(home.journal):
+            if config not in (None, stored_config) and not all(map(in_force.find, running)):
                 changed.append("config")
             if changed:
                 raise Refused(
@@ -311,6 +313,13 @@ def _warnings(home: Home, spec: ClusterSpec) -> list[str]:
             "folder back, or replace every credentials file that was handed out"
         )
     return list(filter(None, found))
+
+
+def _settings_warnings(home: Home) -> list[str]:
+    try:
+        return list(map(str, SideCall(lambda: review(home)).result(_STUCK_TIMEOUT)))
+    except TimeoutError:
+        return ["a settings file cannot be read in time; check the mount that it lies on"]
 
 
 def _external_broker(broker: str | None, tls: Tls) -> Endpoint | None:

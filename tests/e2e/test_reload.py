@@ -76,6 +76,8 @@ def test_a_reload_reaches_the_scheduler_and_the_workers_and_disturbs_no_task(clu
 
 def test_a_worker_in_a_terminal_reloads_at_sighup_and_ends_with_the_terminal(cluster):
     cluster.up(nodes=0, broker="embedded")
+    other = cluster.write("other.toml", "stop.grace = 1")
+    assert "in force in stop.grace" in cluster.hopq("up", "--config", other).stderr
     config = cluster.write("own.toml", '[node]\nhealth_interval = "1h"\n')
     outside, inside = pty.openpty()
     worker = cluster.spawn(

@@ -133,6 +133,8 @@ def test_an_original_that_has_become_another_users_is_refused(copied):
     os.chown(original, 12_345, -1)
     with pytest.raises(InvalidInput, match="another owner"):
         settings_copy.newest(home)
+    home.settings.write_text("# one")
+    assert settings_copy.newest(home) == home.settings
 
 
 def test_a_file_that_has_gone_does_not_mean_the_defaults(tmp_path):
