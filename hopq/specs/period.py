@@ -20,7 +20,7 @@ def timestamp(
 ) -> float | None:
     """Converts the option `name` to seconds since 1970. `now` reads the scheduler's clock.
 
-    A day, a month or a year stands for its first moment, or with `is_end` for its last.
+    A day, a month or a year stands for its first second, or with `is_end` for its last.
     """
     if bound is None:
         return None
@@ -48,9 +48,8 @@ def _moment(bound: Bound, now: Callable[[], datetime], is_end: bool) -> datetime
         first = datetime(year, month, day, tzinfo=UTC)
         if not is_end:
             return first
-        if match[3]:
-            return first + timedelta(1)
-        return (first + timedelta(31 if match[2] else 366)).replace(day=1)
+        following = first + timedelta(1 if match[3] else 31 if match[2] else 366)
+        return (following if match[3] else following.replace(day=1)) - timedelta(seconds=1)
     if re.match("[0-9]{4}-[0-9]{2}-", text):
         moment = datetime.fromisoformat(text.upper())
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
