@@ -17,8 +17,9 @@ function stopped({ kind, by, force, message }, told) {
 function ending({ cause, exit_code, signal, error, stop }, told) {
   if (cause === "exit_code") return `exit code ${exit_code}`;
   if (cause === "signal") return `killed by signal ${signal}`;
-  if (stop?.preempted_for)
+  if (stop?.preempted_for) {
     return `${told === "preempted" ? "stopped" : "preempted"} ${stop.message}`;
+  }
   if (stop && (!cause || cause === "canceled")) return stopped(stop, told);
   return cause && `${words(cause)}${error ? `: ${error}` : ""}`;
 }

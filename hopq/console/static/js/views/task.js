@@ -107,7 +107,7 @@ function chosenAttempt(task, params) {
     : null;
 }
 
-/** An attempt that a request stopped is named after the request, or as preempted, as on the timeline. */
+/** An attempt that was stopped is named after the request or the preemption, as on the timeline. */
 function asAttempt(past) {
   const state = past.cause === "preempted" ? past.cause : STOPPED[past.stop?.kind];
   return { ...past, state: state ?? past.state };

@@ -172,7 +172,7 @@ function totalsCard({ groups, series }, by, measure, params) {
     ],
     ["CPUs kept busy", busy, "number spare"],
     ["Memory, G hours", (group) => hours(group.memory_byte_seconds / 2 ** 30), "number wide"],
-    ["Attempts", (group) => number(group.attempts), "number spare"],
+    ["Attempts", (group) => number(group.attempts), "number wide"],
   ];
   const { skip, links } = paging(params.page, groups.length, ROWS);
   const rows = groups.slice(skip, skip + ROWS);
