@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from benchmarks import fleet, heavy, idle, latency, reports, scale, throughput, workflows
+from benchmarks import fleet, heavy, idle, latency, reports, scale, tenants, throughput, workflows
 from benchmarks.figures import Figure
 from benchmarks.harness import Bench
 
@@ -33,6 +33,7 @@ ROWS = (
     Row("restart", "A restart with 1,000,000 ended tasks in the journal", scale.restart),
     Row("heavy", "One user's heavy loads, as another user feels them", heavy.one_users_load),
     Row("usage", "Usage reports on a year of 1,000 nodes and 200 users", reports.year_of_usage),
+    Row("tenants", "Placing a task with 500 partitions and projects", tenants.many_tenants),
     Row("idle", "An idle worker", idle.worker),
     Row("workflows", "Workflows of 1,000 steps", workflows.shapes, by_default=False),
 )
