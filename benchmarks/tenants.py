@@ -22,7 +22,7 @@ _LIMITS = {"max_cpus": 10**6}
 
 
 class _FullCluster:
-    """A scheduler actor whose one-CPU nodes are all busy, and whose every tenant has work waiting."""
+    """A scheduler actor whose one-CPU nodes are all busy, with work waiting for every tenant."""
 
     def __init__(self, partitions: int, projects: int, nodes: int, jobs: int) -> None:
         rules = {"per_user": _LIMITS, "total": _LIMITS}

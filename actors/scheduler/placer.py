@@ -102,6 +102,7 @@ class Placer:
 
     def update_demand(self, demand: Demand, now: Now) -> None:
         self.queue.update(demand, now.steady)
+        self.pools.note_asked(self.pools.resolve(demand.tenant), demand.needs.amounts)
         self._dead_ends.note_demand(demand)
         self._note_change()  # even at a count of 0: the step may have been a backlog's rival
 

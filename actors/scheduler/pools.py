@@ -33,6 +33,10 @@ class Pools:
         self.in_use: Counter[Pool] = Counter()
         # The size of every pool that `limits` has returned.
         self._sizes = {(CLUSTER, name): size for name, size in self.cluster_resources.items()}
+        # A pool is *tight* if it has less left than some step has asked for. `_tight` has all and
+        # only those, under the member part of their scopes, and has no empty set.
+        self._most_asked = Counter[str]()
+        self._tight: dict[Tenant, set[Pool]] = {}
         cached = lru_cache(_MOST_TENANTS)
         self.resolve = cached(partial(policy.resolve, settings=settings))
         self.scopes = cached(self._find_scopes)
@@ -41,6 +45,21 @@ class Pools:
     def add_use(self, tenant: Tenant, name: str, amount: int) -> None:
         for scope in (CLUSTER,) if name in self.cluster_resources else self.scopes(tenant):
             self.in_use[scope, name] += amount
+            if (scope, name) in self._sizes:
+                self._judge((scope, name))
+
+    def note_asked(self, tenant: Tenant, amounts: Amounts) -> None:
+        """Notes what a waiting step asks for. The answers of `may_be_short` hold for it."""
+        for (_, name), amount in self.draws(tenant, amounts).items():
+            if amount > self._most_asked[name]:
+                self._most_asked[name] = 1 << (amount - 1).bit_length()  # so that it seldom rises
+                for pool in self._sizes:
+                    self._judge(pool)
+
+    def may_be_short(self, member: Tenant) -> bool:
+        """Returns False only if no waiting step of this member is short of any pool."""
+        parts = CLUSTER, Tenant(member.user), member.group
+        return bool(self._tight) and any(part in self._tight for part in parts)
 
     def limits(self, tenant: Tenant) -> Mapping[str, list[Pool]]:
         """Returns the pools that the tenant's tasks draw on, by what they count."""
@@ -75,6 +94,15 @@ class Pools:
             return -1
         return min([node_memory, *map(self.total, self.limits(tenant).get(MEMORY, ()))])
 
+    def _judge(self, pool: Pool) -> None:
+        part = pool[0].member
+        if self.left(pool) < self._most_asked[pool[1]]:
+            self._tight.setdefault(part, set()).add(pool)
+        elif tight := self._tight.get(part):
+            tight.discard(pool)
+            if not tight:
+                del self._tight[part]
+
     def _find_scopes(self, tenant: Tenant) -> tuple[Tenant, ...]:
         """Returns the scopes whose use a task of this tenant adds to, apart from the cluster."""
         tenant = self.resolve(tenant)
@@ -89,5 +117,6 @@ class Pools:
             for name, key in policy.LIMIT_KEYS.items():
                 if (size := getattr(limits, key)) is not None:
                     self._sizes[scope, name] = size
+                    self._judge((scope, name))
                     pools.setdefault(name, []).append((scope, name))
         return pools

@@ -97,6 +97,7 @@ class Summary(NamedTuple):
     version: int  # of the `NodeTable` for which it holds
     bounds: tuple[Bound, ...]  # each step is covered by one of these
     queues: dict[ShapeQueue, int] | None  # each queue's least memory; None if there are too many
+    eligible: int  # the union of the bounds' masks of that name
 
 
 @dataclass(slots=True, eq=False)

@@ -7,12 +7,14 @@ and lets `Walk` skip the many that cannot fit.
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from actors.model.demand import Tenant
 from actors.scheduler.capacity import NodeCapacity
 from actors.scheduler.placement import filters
 from actors.scheduler.placement.context import PlacementContext
 from actors.scheduler.placement.grants import Grants
+from actors.scheduler.placement.node_masks import NodeMask
 from actors.scheduler.placement.pass_caches import RankedNodes, RoomBounds
 from actors.scheduler.placement.sweep import Sweep
 from actors.scheduler.placement.walk import OutOfLooks, SearchBudget, Walk
@@ -122,8 +124,8 @@ class MainPass:
         own = self._pools.draws(step.queue.tenant, step.amounts)
         if short := self._pools.short(own):  # a node is of no use to the step yet
             return any(pool in draws for pool in short)
-        shares_a_pool = any(pool in draws for pool in own)
-        return shares_a_pool or self._context.filter_cache.is_eligible(step, node.name)
+        runs_short = self._pools.short({p: n + draws[p] for p, n in own.items() if p in draws})
+        return bool(runs_short) or self._context.filter_cache.is_eligible(step, node.name)
 
     def _grant(self, step: PendingStep, node: NodeCapacity, draws: Draws) -> None:
         if self._reservations.by_step:
@@ -132,22 +134,34 @@ class MainPass:
 
     # Choosing the steps that get a turn.
 
+    @cached_property
+    def _vacant(self) -> NodeMask:
+        return self._context.filter_cache.mask_of(self._context.capacity.vacant)
+
     def may_want(self, member: Tenant, summary: Summary) -> bool:
         known = self._sweep.blocked_queues[member].queues
+        if not (summary.eligible & self._vacant or self._pools.may_be_short(member)):
+            return False
         if len(known) < _MOST_BLOCKED:
             kinds: Iterable[Bound | Reach] = summary.bounds
             if summary.queues is not None:
                 kinds = filter(None, (queue.reach for queue in summary.queues.keys() - known))
             if any(self._may_block(member, kind) for kind in kinds):
                 return True
-        return any(map(self._bounds.may_fit, summary.bounds))
+        return any(map(self._may_fit, summary.bounds))
 
     def wants(self, step: PendingStep, bound: Bound) -> bool:
         if not self._grants.tasks_left(step):
             return False
-        return self._is_first_to_block(step, bound) or self._bounds.may_fit(bound)
+        return self._is_first_to_block(step, bound) or self._may_fit(bound)
+
+    def _may_fit(self, bound: Bound) -> bool:
+        return bool(bound.nodes & self._vacant) and self._bounds.may_fit(bound)
 
     def _may_block(self, member: Tenant, kind: Bound | Reach) -> bool:
+        """Says whether such a step could be passed, and the sweep would still note that."""
+        if not (kind.eligible & self._vacant or self._pools.may_be_short(member)):
+            return False
         blocked = self._sweep.blocked_queues[member]
         alike = blocked.by_kind[kind.amounts, kind.eligible]
         return len(blocked.queues) < _MOST_BLOCKED and alike < _MOST_BLOCKED_ALIKE
@@ -163,7 +177,7 @@ class MainPass:
             return
         bound = walk.bound_of(step)
         assert bound is not None
-        if self._bounds.may_fit(bound):
+        if self._may_fit(bound):
             vacant = len(self._context.capacity.vacant)
             if step.queue not in self._ranked:
                 self._budget.look_at_nodes(vacant)

@@ -118,11 +118,12 @@ class RoomBounds:
         return bool(nodes)
 
     def _pools_allow(self, bound: Bound, amounts: Amounts) -> bool:
-        reserved = self._context.reservations.by_pool
+        reservations, now = self._context.reservations, self._context.now
         draws = self._context.pools.draws(bound.tenant, amounts)
         for pool, amount in draws.items():
-            outlook = self._outlasted(reserved[pool], bound) if pool in reserved else None
-            if outlook and amount > outlook.spare_in_pools[pool]:
+            holder = reservations.by_pool.get(pool)
+            is_bound = holder and self._outlasted(holder, bound)
+            if holder and is_bound and not reservations.pool_can_spare(holder, pool, amount, now):
                 return False
         return not self._is_short(draws)
 

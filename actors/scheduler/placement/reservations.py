@@ -35,6 +35,8 @@ _FIRST_REVIEW = 30.0
 _MAX_SLIP = 5.0  # if the foreseen start slips by more seconds than this, the node is reviewed now
 _ANY_LIMIT = 1e18  # longer than any time limit, but shorter than having none
 
+_Part = tuple[dict[str, int], dict[str, int], list[Claim]]  # as the functions of `forecast` take it
+
 
 @dataclass(slots=True)
 class Outlook:
@@ -44,6 +46,7 @@ class Outlook:
     gap: float  # a task that lasts no longer than this may take any of the reserved room
     spare_on_node: dict[str, int]  # what longer tasks may take
     spare_in_pools: dict[Pool, int]
+    unexamined: set[Pool]  # their spare amounts leave out what ends before the start
 
 
 @dataclass(slots=True, eq=False)
@@ -182,7 +185,7 @@ class Reservations:
             reservation
             for reservation, pool in self.on_pools(draws, demand)
             if self._outlasts(demand, reservation, now)
-            and draws[pool] > self.outlook(reservation, now).spare_in_pools[pool]
+            and not self.pool_can_spare(reservation, pool, draws[pool], now)
         ]
 
     def stay(self, priority: int, max_duration: float) -> float:
@@ -211,23 +214,33 @@ class Reservations:
         for reservation in self.by_step.values():
             reservation.outlook = None
 
+    def pool_can_spare(self, reservation: Reservation, pool: Pool, amount: int, now: float) -> bool:
+        """Says whether a task that outlasts the gap may take this much of a reserved pool."""
+        outlook = self.outlook(reservation, now)
+        if amount > outlook.spare_in_pools[pool] and pool in outlook.unexamined:
+            outlook.unexamined.remove(pool)
+            spare = forecast.spare_at(outlook.start, *self._pool_part(reservation, pool), now)
+            outlook.spare_in_pools[pool] = spare[pool[1]]
+        return amount <= outlook.spare_in_pools[pool]
+
     def _foresee(self, reservation: Reservation, now: float) -> Outlook:
-        capacity, seen = self._capacity, partial(self.as_seen_by, reservation.step.queue.priority)
-        # Each part is the need, the free amount and the claims of one pool, or lastly of the node.
-        parts = [
-            ({pool[1]: amount}, {pool[1]: self._pools.left(pool)}, seen(capacity.claims_on(pool)))
-            for pool, amount in reservation.draws.items()
-        ]
-        node = capacity.nodes.get(reservation.node or "")
-        if node:
-            parts.append((dict(reservation.step.amounts), node.free, seen(node.claims())))
+        # Finding a pool's claims takes a look at every node, so that waits until it matters.
+        short = self._pools.short(reservation.draws)
+        parts = [self._pool_part(reservation, pool) for pool in short]
+        if node := self._capacity.nodes.get(reservation.node or ""):
+            claims = self.as_seen_by(reservation.step.queue.priority, node.claims())
+            parts.append((dict(reservation.step.amounts), node.free, claims))
         start = max((forecast.latest_start(*part, now) for part in parts), default=now)
         spares = [forecast.spare_at(start, *part, now) for part in parts]
         on_node = spares.pop() if node else {}
-        in_pools = {
-            pool: each[pool[1]] for pool, each in zip(reservation.draws, spares, strict=True)
-        }
-        return Outlook(start, min(start - now, _ANY_LIMIT), on_node, in_pools)
+        in_pools = {pool: self._pools.left(pool) - n for pool, n in reservation.draws.items()}
+        in_pools |= {pool: each[pool[1]] for pool, each in zip(short, spares, strict=True)}
+        unexamined = in_pools.keys() - short
+        return Outlook(start, min(start - now, _ANY_LIMIT), on_node, in_pools, unexamined)
+
+    def _pool_part(self, reservation: Reservation, pool: Pool) -> _Part:
+        claims = self.as_seen_by(reservation.step.queue.priority, self._capacity.claims_on(pool))
+        return {pool[1]: reservation.draws[pool]}, {pool[1]: self._pools.left(pool)}, claims
 
     # Choosing the node.
 

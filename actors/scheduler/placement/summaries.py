@@ -43,7 +43,7 @@ _FINEST_FIRST: tuple[Callable[[Bound], Hashable], ...] = (
 
 def of_steps(steps: list[tuple[ShapeQueue, Bound]], version: int) -> Summary:
     queues = _least_memory((queue, bound.memory) for queue, bound in steps)
-    return Summary(version, _few([bound for _, bound in steps]), queues)
+    return _summary(version, [bound for _, bound in steps], queues)
 
 
 def of_summaries(parts: list[Summary], version: int) -> Summary:
@@ -51,7 +51,11 @@ def of_summaries(parts: list[Summary], version: int) -> Summary:
     queues = None
     if len(known) == len(parts):
         queues = _least_memory(item for each in known for item in each.items())
-    return Summary(version, _few([bound for part in parts for bound in part.bounds]), queues)
+    return _summary(version, [bound for part in parts for bound in part.bounds], queues)
+
+
+def _summary(version: int, bounds: list[Bound], queues: dict[ShapeQueue, int] | None) -> Summary:
+    return Summary(version, _few(bounds), queues, reduce(or_, (b.eligible for b in bounds), 0))
 
 
 def _least_memory(sizes: Iterable[tuple[ShapeQueue, int]]) -> dict[ShapeQueue, int] | None:
