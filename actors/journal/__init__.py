@@ -17,7 +17,7 @@ A journal has four parts (`interface.py`), and each consumer takes only what it 
 
     state         commits writes, and reads records back by their keys
     history       searches jobs, attempts and events
-    accounts      sums the daily charges, which outlive the purge
+    accounting    sums the daily charges, which outlive the purge
     maintenance   purges old history, watches the disk, and prepares a restored backup
 
 Invariants

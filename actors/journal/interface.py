@@ -303,7 +303,7 @@ class History(Protocol):
         """Returns the number up to which all events are recorded as having reached the broker."""
 
 
-class Accounts(Protocol):
+class Accounting(Protocol):
     """Sums the daily totals of `actors.model.charges`, which are never purged."""
 
     def charges(
@@ -348,7 +348,7 @@ class JournalReader(Protocol):
     def history(self) -> History: ...
 
     @property
-    def accounts(self) -> Accounts: ...
+    def accounting(self) -> Accounting: ...
 
 
 class Journal(JournalReader, Protocol):

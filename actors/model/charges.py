@@ -1,4 +1,4 @@
-"""The accounts: what attempts have been charged, and what nodes have offered, by the day.
+"""What attempts have been charged, and what nodes have offered, by the day.
 
 A *day* is a day in UTC, and is numbered from 1970-01-01. Each write here adds to a stored total, so
 an actor must emit it exactly once.

@@ -104,7 +104,7 @@ class Answers:
             case rq.GetUsage():
                 wanted = charges_wanted(query, caller, actors.settings, now)
                 reply = yield from in_background(
-                    lambda stored: read_usage(query, wanted, stored.accounts, now)
+                    lambda stored: read_usage(query, wanted, stored.accounting, now)
                 )
             case rq.GetEfficiency():
                 facts = ClusterFacts.of(actors)

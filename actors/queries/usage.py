@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime
 
-from actors.journal.interface import GROUP_ORDER, Accounts, ChargeQuery, ClusterTotals, Viewer
+from actors.journal.interface import GROUP_ORDER, Accounting, ChargeQuery, ClusterTotals, Viewer
 from actors.model.charges import DAY, day_of
 from actors.model.messages import Now
 from actors.model.records import Caller
@@ -41,11 +41,11 @@ def charges_wanted(
 
 
 def read_usage(
-    query: rq.GetUsage, wanted: ChargeQuery, accounts: Accounts, now: Now
+    query: rq.GetUsage, wanted: ChargeQuery, accounting: Accounting, now: Now
 ) -> rq.UsagePage:
-    rows = accounts.charges(wanted, query.after, _ROWS_PER_PAGE + 1)
+    rows = accounting.charges(wanted, query.after, _ROWS_PER_PAGE + 1)
     is_first = query.after is None
-    totals = accounts.cluster_totals(wanted.days, now) if is_first else ClusterTotals()
+    totals = accounting.cluster_totals(wanted.days, now) if is_first else ClusterTotals()
     since = wanted.days.start * DAY
     usage = Usage(
         since=when(since),

@@ -98,7 +98,7 @@ class _Disk(_Reads):
         super().__init__(world, "state")
         self.state = self.maintenance = self
         self.history = _Reads(world, "history")
-        self.accounts = _Reads(world, "accounts")
+        self.accounting = _Reads(world, "accounting")
 
     def purge(self, *dates):
         return self._world.journal.maintenance.purge(*dates)

@@ -63,7 +63,7 @@ def report(journal, caller, **fields):
     while True:
         query = rq.GetUsage(id="1", after=after, **{"since": 0} | fields)
         wanted = usage.charges_wanted(query, caller, SETTINGS, NOW)
-        page = usage.read_usage(query, wanted, journal.accounts, NOW)
+        page = usage.read_usage(query, wanted, journal.accounting, NOW)
         rows += page.usage.rows
         if (after := page.next) is None:
             return rows

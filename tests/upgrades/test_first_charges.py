@@ -107,7 +107,7 @@ def test_long_lost_updated_and_spoilt_attempts(tmp_path, monkeypatch):
 
     with files.open_journal(tmp_path) as journal:
         for by in (("day",), ("node", "day"), ("user", "project", "partition", "node", "day")):
-            rows = journal.accounts.charges(ChargeQuery(range(20), by), None, 10)
+            rows = journal.accounting.charges(ChargeQuery(range(20), by), None, 10)
             assert [(key[-1], approx(figures)) for key, figures in rows] == [
                 ("1970-01-11", held(0, 12, 2 * 12, 12)),
                 ("1970-01-12", held(0, 24, 2 * 24, 24)),
@@ -118,5 +118,5 @@ def test_long_lost_updated_and_spoilt_attempts(tmp_path, monkeypatch):
         (assignment,) = journal.state.node("n1")[1]
         assert (assignment.owner, assignment.project) == ("ann", "vision")
         assert assignment.charged == 2 * HOUR
-        totals = journal.accounts.cluster_totals(range(20), Now(end + DAY, end + DAY))
+        totals = journal.accounting.cluster_totals(range(20), Now(end + DAY, end + DAY))
         assert (totals.cpu_offered, totals.cpu_down) == (8 * (5 + 1) * DAY, 8 * 2 * DAY)

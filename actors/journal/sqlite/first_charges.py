@@ -1,4 +1,4 @@
-"""The part of the migration to format 6 that opens the accounts from the history that is left.
+"""The part of the migration to format 6 that charges the history that is left.
 
 Like any migration, this must not be edited once it has been released. It passes over each record
 that is not valid JSON, because one bad record must not stop an upgrade.

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 
-from actors.journal.sqlite.accounts import SqliteAccounts
+from actors.journal.sqlite.accounting import SqliteAccounting
 from actors.journal.sqlite.database import Database
 from actors.journal.sqlite.disk import Disk
 from actors.journal.sqlite.history import SqliteHistory, fold_case
@@ -31,5 +31,5 @@ class SqliteJournal:
         disk = Disk(database, reserve)
         self.state = SqliteState(database, disk, on_new_job)
         self.history = SqliteHistory(database)
-        self.accounts = SqliteAccounts(database)
+        self.accounting = SqliteAccounting(database)
         self.maintenance = SqliteMaintenance(database, disk, self.history)

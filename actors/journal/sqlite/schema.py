@@ -193,7 +193,7 @@ MIGRATIONS = [
 
     CREATE TABLE reservations (name TEXT PRIMARY KEY, record TEXT NOT NULL);
 
-    -- The accounts, which are never purged. `accounts.py` says why there are three sets of charges.
+    -- The charges, which are never purged. `accounting.py` says why there are three sets of them.
     CREATE TABLE payers (
         id INTEGER PRIMARY KEY, user TEXT NOT NULL, project TEXT NOT NULL, partition TEXT NOT NULL,
         UNIQUE (user, project, partition)

@@ -59,7 +59,7 @@ class ChargesAreTrue(Check):
         """Each of the journal's tables has all that was charged."""
         for by in (("user",), ("node",), ("user", "node")):
             query = ChargeQuery(range(-(10**5), 10**5), by)
-            rows = [each for _, each in self.world.journal.accounts.charges(query, None, 1_000)]
+            rows = [each for _, each in self.world.journal.accounting.charges(query, None, 1_000)]
             is_right = sum(row.attempts for row in rows) == self._attempts.total() and isclose(
                 sum(row.cpu_seconds for row in rows), self._cpu_seconds.total()
             )

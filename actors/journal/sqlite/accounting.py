@@ -67,8 +67,8 @@ _RUNNING = """
 _Row = tuple[GroupKey, Figures]
 
 
-class SqliteAccounts:
-    """The journal's `Accounts` in SQLite."""
+class SqliteAccounting:
+    """The journal's `Accounting` in SQLite."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
