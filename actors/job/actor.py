@@ -179,8 +179,10 @@ class JobActor:
             demand = replace(demand, needs=demand.needs._replace(in_workflow=True))
         if job.spec.node_setup is None:
             return demand
+        setup_duration = (job.spec.hook_timeout or 0) + (step.spec.grace or 0)
         return replace(
             demand,
+            needs=demand.needs._replace(setup_duration=setup_duration),
             count=max(demand.count - hooks.reserved(step.spec.name), 0),
             excluded=demand.excluded | hooks.nodes_where_setup("failed"),
             preparing=hooks.nodes_where_setup("running"),

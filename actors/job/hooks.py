@@ -133,6 +133,7 @@ class Hooks:
             lost_after=0,
             partition=like.partition,
             project=like.project,
+            reservation=like.reservation,
             **options,
         )
         return HookLaunch(node, spec, self.attempt(run))

@@ -94,10 +94,15 @@ class Needs(NamedTuple):
     new_options: tuple[str, ...] = ()  # the flags of those that an old worker would ignore
     partition: str = ""  # empty for the default partition, and while there are none
     reservation: str = ""  # the advance reservation that it runs in
+    setup_duration: float = 0  # the longest that its job's node_setup can take; 0 if it has none
 
     @property
     def amounts(self) -> Amounts:
         return _amounts(self)
+
+    def time_needed(self, max_duration: float) -> float:
+        """Returns for how long a grant can occupy a node, as it starts a task or else a set-up."""
+        return max(max_duration, self.setup_duration)
 
 
 @lru_cache(maxsize=4096)

@@ -14,7 +14,7 @@ from actors.model.demand import CPUS, GPUS, MEMORY, TASKS, Tenant, amounts_of, i
 from actors.model.settings import LimitSettings, SchedulerSettings
 from broker.protocol import limits
 from broker.protocol.requests import Refuse
-from broker.protocol.specs import StepOptions
+from broker.protocol.specs import JobOptions, StepOptions
 from broker.protocol.units import format_duration
 
 LIMIT_KEYS = {TASKS: "max_tasks", CPUS: "max_cpus", MEMORY: "max_memory", GPUS: "max_gpus"}
@@ -186,6 +186,18 @@ def time_breach(time_limit: float | None, name: str, settings: SchedulerSettings
         f"it asks for {asked}, and partition {name} allows {format_duration(partition.max_time)}"
     )
     return Breach("invalid", detail, f"partitions.{name}.max_time", ("time_limit",))
+
+
+def hook_breach(job: JobOptions, name: str, settings: SchedulerSettings) -> Breach | None:
+    """Returns a breach if the job's hooks could run for longer than this partition allows."""
+    partition = settings.partitions.get(name)
+    if partition is None or partition.max_time is None or not (job.node_setup or job.node_cleanup):
+        return None
+    longest = max(partition.max_time, settings.defaults.hook_timeout or settings.stop.hook_timeout)
+    if (job.hook_timeout or 0) <= longest:
+        return None
+    detail = f"in partition {name}, hook_timeout may be at most {format_duration(longest)}"
+    return Breach("invalid", detail, f"partitions.{name}.max_time")
 
 
 def _partition_breaches(

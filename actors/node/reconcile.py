@@ -140,6 +140,9 @@ def answer(
             keep.append(seq)
             if assignment.limit:
                 limits.append(assignment.limit)
+    # A launch may reach the worker after its heartbeat has left, and the recall may have been lost.
+    if on_the_way := [seq for seq, each in placed.items() if seq > beat.seq and each.recalled]:
+        stops[None] += on_the_way
     discard = [seq for seq in alive if seq not in placed]
     forget = [seq for seq in beat.ended if seq not in placed]
     resend = [seq for seq in beat.ended if seq in placed]

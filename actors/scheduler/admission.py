@@ -51,6 +51,8 @@ def admit(spec: JobSpec, owner: str, settings: SchedulerSettings) -> Admission:
             if breach.options != ("priority",):
                 raise named.refusal()
             for_admins = named.refusal()
+        if too_long := policy.hook_breach(completed, step.partition or "", settings):
+            raise too_long.refusal()
     bulk = Bulk.of(completed)
     return Admission(completed.without_bulk(), bulk, JobSize.of(completed, bulk), for_admins)
 

@@ -101,6 +101,16 @@ class ClusterCapacity:
         if node.free[CPUS] <= 0:
             self.vacant.discard(node.name)
 
+    def release(self, node: NodeCapacity, claim: Claim) -> None:
+        """Takes back one claim that this pass has allocated."""
+        node.allocated.remove(claim)
+        for resource, amount in claim.amounts:
+            self._pools.add_use(claim.source.tenant, resource, -amount)
+            if resource in node.free:
+                node.free[resource] += amount
+        if node.free[CPUS] > 0 and node.announced.closed is None:
+            self.vacant.add(node.name)
+
     def undo_allocations(self) -> None:
         """Ends a pass. The nodes will announce whichever of its grants are taken up."""
         for node in self._allocated_on.values():

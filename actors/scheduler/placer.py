@@ -18,16 +18,18 @@ from actors.scheduler.calendar import Calendar
 from actors.scheduler.capacity import ClusterCapacity
 from actors.scheduler.fair_share import FairShare
 from actors.scheduler.families import Families
-from actors.scheduler.placement import preemption
+from actors.scheduler.placement import late_launches
 from actors.scheduler.placement.backlog import Backlogs
 from actors.scheduler.placement.context import PlacementContext
 from actors.scheduler.placement.dead_ends import DeadEnds
 from actors.scheduler.placement.earmarks import Earmarks
 from actors.scheduler.placement.filter_cache import FilterCache
 from actors.scheduler.placement.grants import Grants
+from actors.scheduler.placement.kept_room import keep_room
 from actors.scheduler.placement.lineup import Lineup
 from actors.scheduler.placement.main_pass import MainPass
 from actors.scheduler.placement.order import QueueOrder
+from actors.scheduler.placement.preemption import Preemption
 from actors.scheduler.placement.reservations import Reservations
 from actors.scheduler.placement.sweep import Sweep
 from actors.scheduler.pools import CLUSTER, Pool, Pools
@@ -93,6 +95,8 @@ class Placer:
         self._sweep: Sweep | None = None  # set while a sweep has to go on in the next pass
         self._upkeep_at = 0.0  # when the actor is to be woken for `upkeep`, if that is still ahead
         self._preempt_at = math.inf  # when preemption needs a pass
+        self._has_rolled_back = False  # since the last pass
+        self._may_have_late_launches = False  # the next pass is to look for them
         self._wall_lead = math.inf  # how far the wall clock was ahead of the steady one
         # These two are dropped at every announcement and every pass, unless the forecast is costly.
         self._explainer: Explainer | None = None
@@ -118,13 +122,17 @@ class Placer:
             self._dead_ends.note_new_table()
             if self._sweep:
                 self._sweep.give_up_node(node)
-        if capacity and before is None:
+        if capacity and (before is None or self._has_rolled_back):
             self.earmarks.restore(capacity)
         self._lineup.note_use(self.capacity.update(node, capacity))
         self._lineup.note_use(self.fair_share.update_node(node, capacity, now.steady))
         self.budgets.update_node(node, capacity)
         self._families.update_node(node, capacity)
         self._note_change()
+        if capacity and before is None and self.calendar.stored:
+            # After a restart, the node's first heartbeat is answered before the first pass.
+            self.follow_time(now)
+            return [*late_launches.recalls([capacity], self.calendar), *self._plan_upkeep(now)]
         return self._plan_upkeep(now)
 
     def charge(self, spending: Spending) -> None:
@@ -134,6 +142,7 @@ class Placer:
     def roll_back(self, booked: Sequence[AdvanceReservation], spending: Iterable[Spending]) -> None:
         """Goes back to what the journal holds, of the things that are not announced again."""
         self.budgets.set_charges(spending)
+        self._has_rolled_back = True
         if self.calendar.replace(booked):
             self.note_new_rules()
 
@@ -152,6 +161,7 @@ class Placer:
         """Has every step judged again, because the calendar or the spent budgets have changed."""
         self.filter_cache.forget()
         self._sweep = self._forecast = None
+        self._may_have_late_launches = True
         self._note_change()
 
     def record_run(self, ran: Ran) -> None:
@@ -173,6 +183,9 @@ class Placer:
         effects: list[Effect] = [
             TellJob(step.entry.job, NowhereLeft(step.entry.step)) for step in self._dead_ends.find()
         ]
+        if self._may_have_late_launches:
+            effects += self._recall_late_launches()
+        self._may_have_late_launches = self._has_rolled_back = False
         self.reservations.review(now.steady)
         if self.reservations.loosened > -math.inf:  # the steps that were passed may fit now
             self._sweep = None
@@ -189,12 +202,12 @@ class Placer:
         self._lineup.refresh(context.order)
         grants, effects = Grants(context, self.fair_share), list[Effect]()
         if self.earmarks:
-            preemption.keep_room(context, grants)
+            keep_room(context, grants)
         if not MainPass(context, grants, sweep).run():
             self._sweep = sweep
         elif not grants.is_full:
             if self.earmarks or (self.capacity.preemptible and self.queue.not_preemptible):
-                preempting = preemption.Preemption(context, grants, self.fair_share)
+                preempting = Preemption(context, grants, self.fair_share)
                 effects += preempting.run()
                 self._preempt_at = preempting.due
             backlogs = Backlogs(context, grants, self._families)
@@ -231,7 +244,8 @@ class Placer:
             return [SetTimer(self._upkeep_at), *self._timers()]
         self._needs_sweep |= bool(self.reservations.by_step) and bool(self._upkeep_at)
         self._upkeep_at = 0
-        return [*self.fair_share.save(now.steady), *self._plan_upkeep(now), *self._timers()]
+        recalls, saves = self._recall_late_launches(), self.fair_share.save(now.steady)
+        return [*recalls, *saves, *self._plan_upkeep(now), *self._timers()]
 
     def save_usage(self, now: Now) -> list[Effect]:
         return [*self.fair_share.save(now.steady)]
@@ -291,6 +305,10 @@ class Placer:
             ResourceInfo(name=name, total=total, allocated=self.pools.in_use[CLUSTER, name])
             for name, total in sorted(self.pools.cluster_resources.items())
         )
+
+    def _recall_late_launches(self) -> list[TellNode]:
+        nodes = (node.announced for node in self.capacity.nodes.values())
+        return late_launches.recalls(nodes, self.calendar)
 
     def _note_change(self) -> None:
         self._needs_sweep = True

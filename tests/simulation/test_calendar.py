@@ -143,3 +143,45 @@ def test_a_window_keeps_its_dates_through_restarts_and_steps_of_the_clock(restar
     set_clock(70)
     assert not site.until_started(short := site.submit(1, time_limit=5), 10)
     assert site.until_started(short, 30)
+
+
+def test_node_setup_must_also_end_before_a_window():
+    site = Site({"cpus": 1})
+    site.reserve("disks", 100, 50)
+    ends = site.world.now + 150
+    step = {"command": ["1", "0"], "time_limit": 5}
+    slow = site.submit_job(step, node_setup=["200", "0"])
+    quick = site.submit_job(step, node_setup=["1", "0"], hook_timeout=60)
+    assert site.until_started(quick, 3)
+    why = site.why(slow)
+    assert "its node_setup may take" in why.advice
+    assert why.start.timestamp() == pytest.approx(ends, abs=1)
+    site.world.run(150)
+    assert site.start_of(slow) == pytest.approx(ends, abs=1)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("follows_a_heartbeat", [False, True])
+def test_a_launch_that_an_outage_has_held_up_does_not_run_into_a_window(
+    restarts, follows_a_heartbeat
+):
+    site = Site({"cpus": 1})
+    world, (node,) = site.world, site.nodes
+    site.reserve("disks", 100, 50)
+    ends = world.now + 150
+    launches, receive = site.hold_back(node, "launch")
+    job = site.submit(80, time_limit=90)
+    assert world.run(1, until=lambda: launches)
+    world.stop_broker()
+    if restarts:
+        world.kill_scheduler()
+    world.run(60)
+    (launch,) = launches
+    node.receive = receive
+    if follows_a_heartbeat:  # the launch arrives just before the answer to that heartbeat
+        node.receive = lambda body: (receive(launch), receive(body))
+    else:
+        receive(launch)
+    world.start_scheduler()
+    world.start_broker()
+    assert site.until_started(job, 200) == pytest.approx(ends, abs=1)

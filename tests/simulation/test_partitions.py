@@ -157,3 +157,11 @@ def test_jobs_that_were_queued_under_other_settings():
     assert site.update_as("ann", in_b, partition="a") is None
     site.world.run(1)
     assert site.running() == {in_b: 1}
+
+
+def test_a_hook_is_no_way_round_a_partitions_time():
+    site = Site({"cpus": 1}, partitions={"debug": {"default": True, "labels": {}, "max_time": 60}})
+    step, hook = {"command": ["1", "0"]}, {"node_setup": ["1", "0"]}
+    refusal = site.submit_job(step, **hook, hook_timeout="1d")
+    assert "hook_timeout may be at most 5m (partitions.debug.max_time)" in refusal.reason
+    assert site.until_ended(site.submit_job(step, **hook)).state == "finished"

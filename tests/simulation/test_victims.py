@@ -158,3 +158,51 @@ def test_a_task_that_may_be_preempted_cannot_be_promised_no_rerun():
     job = start_spare(site, 1)
     assert site.update_as("bob", job, preemptible=False) is None
     assert "has started as preemptible" in site.update_as("bob", job, no_rerun=True)
+
+
+def test_a_small_victim_is_spared_if_a_large_one_frees_enough_for_every_task():
+    site = Site({"cpus": 4})
+    large = start_spare(site, cpus=3)
+    start_spare(site, 100)
+    job = site.submit_as("ann", 50, array="1-3")
+    site.world.run(2)
+    assert (preempted(site), site.running()[job]) == ([large], 3)
+
+
+def test_a_task_at_its_limit_takes_room_that_falls_idle_and_stops_nobody():
+    site = Site({"cpus": 1}, {"cpus": 1}, users={"ann": {"max_tasks": 1}})
+    site.submit_as("cy", 10)
+    start_spare(site)
+    site.submit_as("bob", LONG, preemptible=True)
+    job = site.submit_as("ann", 500)
+    assert "giving way" in site.why(job).detail
+    assert site.until_started(job, 11)
+    site.world.run(100)
+    assert preempted(site) == []
+
+
+@pytest.mark.parametrize("tasks", [1, 2])
+def test_the_freed_room_is_kept_while_node_setup_runs(tasks):
+    site = Site({"cpus": 4, "gpus": tasks})
+    spares = site.submit_as("bob", LONG, preemptible=True, gpus=1, array=f"1-{tasks}")
+    site.world.run(100)
+    step = {"command": ["50", "0"], "gpus": 1, "array": f"1-{tasks}"}
+    job = site.ask_as("ann", rq.Submit, job={"steps": [step], "node_setup": ["10", "0"]}).job
+    site.world.run(5)
+    assert site.until_started(site.submit_as("cy", 1, cpus=4 - tasks), 1)
+    site.world.run(6)
+    assert site.running() == {job: tasks}
+    assert sum(job_of(process) == spares for process in site.started) == tasks
+
+
+def test_the_freed_room_is_kept_through_a_failed_commit():
+    site = Site({"cpus": 1})
+    site.reply_to("bob", {"command": [str(LONG), "0", "stubborn"], "preemptible": True})
+    site.world.run(100)
+    first = site.submit_as("ann", 5)
+    later = site.submit_as("cy", 500, priority=9)
+    site.world.failing_commits = 1
+    site.world.run(2.5)
+    site.world.failing_commits = 0
+    assert site.until_started(first, 5)
+    assert site.start_of(later) is None

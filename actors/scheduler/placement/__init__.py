@@ -8,8 +8,10 @@
 4. Grant    `grants`        Count the task against its node, its pools and its user's share.
 
 `preemption` then makes room for the tasks that still wait. It has `victims` choose whom to stop,
-and keeps the room in `earmarks`. `backlog` sends short tasks ahead to busy nodes. `forecast` tells
-reservations when room will come free. `context` bundles the state that all of them read.
+and notes the room in `earmarks`, so that `kept_room` keeps it from other tasks in later passes.
+`backlog` sends short tasks ahead to busy nodes. `late_launches` takes back the grants that no
+longer fit before an advance reservation. `forecast` tells reservations when room will come free.
+`context` bundles the state that all of them read.
 
 `rivals` finds the waiting steps that a backlog must not pass, and `dead_ends` the steps that have
 no node left.

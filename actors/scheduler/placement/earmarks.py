@@ -3,22 +3,26 @@
 from collections.abc import Iterator
 
 from actors.model.counting import add_count
-from actors.model.demand import Capacity, StepKey
+from actors.model.demand import Capacity, Claim, StepKey
 
 
 class Earmarks:
     """An *earmark* keeps a node's room for one task while preemptible tasks give way to it.
 
-    Earmarks are not stored. After a restart they are made again from the victims' claims.
+    Earmarks are not stored. After a restart or a failed commit they are made again from the
+    victims' claims.
     """
 
     def __init__(self) -> None:
         self._tasks: dict[tuple[StepKey, str], int] = {}  # by step and node, the oldest first
         self.by_step: dict[StepKey, int] = {}  # these two are the sums of `_tasks`
         self.by_node: dict[str, int] = {}
+        # By step and node, what the tasks will hold that have been granted their earmarked room,
+        # and wait there for their job's node_setup. They have no earmark until that has ended.
+        self.in_setup: dict[tuple[StepKey, str], list[Claim]] = {}
 
     def __len__(self) -> int:
-        return len(self._tasks)
+        return len(self._tasks) + len(self.in_setup)
 
     def __iter__(self) -> Iterator[tuple[StepKey, str]]:
         """Yields the step and the node of each earmark, the oldest first. They may be changed."""
@@ -35,8 +39,8 @@ class Earmarks:
     def remove(self, step: StepKey, node: str) -> None:
         self.add(step, node, -1)
 
-    def restore(self, first_announced: Capacity) -> None:
-        """Gives an earmark to each step that the node's tasks are already giving way to."""
-        steps = (claim.preempted_for for claim in first_announced.claims.values())
-        for step in dict.fromkeys(filter(None, steps)):
-            self.add(step, first_announced.node)
+    def restore(self, announced: Capacity) -> None:
+        """Gives an earmark on the node to each step that its tasks are already giving way to."""
+        for claim in announced.claims.values():
+            if claim.preempted_for and (claim.preempted_for, announced.node) not in self._tasks:
+                self.add(claim.preempted_for, announced.node)

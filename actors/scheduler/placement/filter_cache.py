@@ -113,7 +113,8 @@ class FilterCache:
         """Returns the nodes on which `filters.in_the_way` finds nothing for such a task now."""
         if not self._calendar.coming:
             return -1
-        return self._by_deadline(needs.reservation).at_least(self._calendar.gone_by(max_duration))
+        gone_by = self._calendar.gone_by(needs.time_needed(max_duration))
+        return self._by_deadline(needs.reservation).at_least(gone_by)
 
     def nodes_for(self, step: PendingStep) -> NodeMask:
         """Returns the nodes for which `is_eligible` holds."""

@@ -186,7 +186,8 @@ def in_the_way(
 ) -> AdvanceReservation | None:
     """Returns the advance reservation that a task would run into, if it were granted now."""
     first = next(calendar.to_avoid(node, needs.reservation), None)
-    return first if first and first.begin < calendar.gone_by(max_duration) else None
+    gone_by = calendar.gone_by(needs.time_needed(max_duration))
+    return first if first and first.begin < gone_by else None
 
 
 # 3. Room.

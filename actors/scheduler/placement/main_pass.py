@@ -13,13 +13,15 @@ from actors.model.demand import Tenant
 from actors.scheduler.capacity import NodeCapacity
 from actors.scheduler.placement import filters
 from actors.scheduler.placement.context import PlacementContext
-from actors.scheduler.placement.grants import Grants
+from actors.scheduler.placement.grants import Grants, claim_for
+from actors.scheduler.placement.kept_room import keep_through_setup
 from actors.scheduler.placement.node_masks import NodeMask
 from actors.scheduler.placement.pass_caches import RankedNodes, RoomBounds
 from actors.scheduler.placement.sweep import Sweep
 from actors.scheduler.placement.walk import OutOfLooks, SearchBudget, Walk
 from actors.scheduler.pools import Draws
 from actors.scheduler.queue import Bound, PendingStep, Reach, ShapeQueue, Summary
+from actors.scheduler.step_tree import by_entry
 
 # A sweep offers a reservation to the first blocked step of only this many of a member's shape
 # queues, and of fewer that ask for the same amounts, apart from memory, on the same nodes. A
@@ -57,10 +59,11 @@ class MainPass:
         return True
 
     def _give_turns(self, walk: Walk) -> None:
-        """Follows the order, but tries a step that has reserved before all of its priority."""
-        reservations, vacant = self._reservations, self._context.capacity.vacant
-        holders = [each.step for each in reservations.by_step.values()]
-        holders.sort(key=lambda step: step.entry, reverse=True)
+        """Follows the order, but a step with a reservation or an earmark leads its priority."""
+        context, reservations = self._context, self._reservations
+        vacant, earmarked = context.capacity.vacant, context.earmarks.by_step
+        steps = (context.demands.get(*key) for key in reservations.by_step | earmarked)
+        holders = sorted(filter(None, steps), key=by_entry, reverse=True)
         while vacant and not self._grants.is_full:
             holder_priority = holders[-1].queue.priority if holders else -math.inf
             if step := walk.next(before=(-max(holder_priority, reservations.loosened),)):
@@ -70,8 +73,31 @@ class MainPass:
                 walk.rewind(self._sweep.mark)
             elif not holders:
                 return
-            elif (holder := holders.pop()).key in reservations.by_step:
-                self._place_task(holder, RankedNodes(self._context))
+            else:
+                holder = holders.pop()
+                if holder.key in earmarked:
+                    self._trade_earmarks(holder)
+                if holder.key in reservations.by_step and self._grants.tasks_left(holder):
+                    self._place_task(holder, RankedNodes(context))
+
+    def _trade_earmarks(self, step: PendingStep) -> None:
+        """Starts the step's tasks in idle room, if only their own earmarks keep them from a pool.
+
+        Otherwise they would wait for their victims, and stop them, beside that room.
+        """
+        context, capacity = self._context, self._context.capacity
+        draws = self._pools.draws(step.queue.tenant, step.amounts)
+        if not self._lacks_pools(step, draws) or self._is_short(dict.fromkeys(draws, 0)):
+            return
+        while step.key in context.earmarks.by_step and (
+            node := self._ranked[step.queue].best(step, self._has_room)
+        ):
+            earmarked = context.earmarks.nodes_of(step.key)[-1]
+            context.earmarks.remove(step.key, earmarked)
+            capacity.release(capacity.nodes[earmarked], claim_for(step))
+            self._reservations.forget_outlooks()
+            self._grant(step, node, {})
+            keep_through_setup(step, node.name, context.earmarks)
 
     # The stages.
 
@@ -89,12 +115,14 @@ class MainPass:
         self, step: PendingStep, draws: Draws, nodes: RankedNodes
     ) -> NodeCapacity | None:
         """Returns the best node on which a task of the step may start now."""
-        if draws and (
-            self._is_short(draws)
-            or self._reservations.blocking_pools(draws, step.demand, self._now)
-        ):
+        if draws and self._lacks_pools(step, draws):
             return None
         return nodes.best(step, self._has_room)
+
+    def _lacks_pools(self, step: PendingStep, draws: Draws) -> bool:
+        return self._is_short(draws) or bool(
+            self._reservations.blocking_pools(draws, step.demand, self._now)
+        )
 
     def _is_short(self, draws: Draws) -> bool:
         return bool(self._pools.short(self._sweep.with_new_room(draws)))

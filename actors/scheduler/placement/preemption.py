@@ -1,6 +1,6 @@
 """Stops preemptible tasks where that lets a waiting task start, and keeps the room for that task.
 
-A pass has two parts for this. Before the main pass, `keep_room` starts each task whose earmarked
+A pass has two parts for this. Before the main pass, `kept_room.py` starts each task whose earmarked
 room has come free, and takes the room of the others out of the pass. After the main pass,
 `Preemption` checks that every earmark has its victims, and makes earmarks for further tasks.
 
@@ -18,7 +18,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from actors.model.demand import Amounts, Claim, StepKey, Tenant, is_preemptible
+from actors.model.demand import Amounts, Claim, Tenant, is_preemptible
 from actors.model.effects import TellNode
 from actors.model.messages import Preempt
 from actors.scheduler.capacity import NodeCapacity
@@ -28,7 +28,7 @@ from actors.scheduler.placement.context import PlacementContext
 from actors.scheduler.placement.filters import fits
 from actors.scheduler.placement.grants import Grants, claim_for
 from actors.scheduler.placement.pass_caches import RoomBounds
-from actors.scheduler.placement.walk import OutOfLooks, SearchBudget, Walk, bound_of
+from actors.scheduler.placement.walk import OutOfLooks, SearchBudget, Walk
 from actors.scheduler.pools import Draws, Pool
 from actors.scheduler.queue import Bound, PendingStep, Summary
 from actors.scheduler.step_tree import by_entry
@@ -40,40 +40,12 @@ _SOON_SECONDS = 0.1
 _CLAIMS_IN_A_LOOK = 4
 
 
-def keep_room(context: PlacementContext, grants: Grants) -> None:
-    """Grants the earmarked tasks that fit by now, and allocates the room of those that do not."""
-    earmarks, budget = context.earmarks, SearchBudget(context)
-    held = Counter[StepKey]()
-    for key, name in earmarks:
-        step = context.demands.get(*key)
-        if not (
-            step
-            and grants.tasks_left(step) > held[key]
-            and not is_preemptible(step.queue.priority)
-            and (bound := bound_of(step, context, budget))
-            and bound.nodes & context.filter_cache.bits.get(name, 0)
-        ):
-            earmarks.remove(key, name)
-            continue
-        node, draws = (
-            context.capacity.nodes[name],
-            context.pools.draws(step.queue.tenant, step.amounts),
-        )
-        if fits(step.amounts, node.free) and not context.pools.short(draws):
-            earmarks.remove(key, name)
-            context.reservations.release(key)
-            grants.start(step, node)
-        else:
-            held[key] += 1
-            context.capacity.allocate(node, claim_for(step), 1)
-    context.reservations.forget_outlooks()
-
-
 class _Victim(NamedTuple):
     node: str
     seq: int
     claim: Claim
     ripe_at: float
+    loss: float
 
 
 _Candidate = victims.Candidate[_Victim]
@@ -114,7 +86,9 @@ class Preemption:
             for (tenant, name), amount in claims.held.items():
                 self._note_staying(node, tenant, ((name, amount),), 1)
         self._bounds = RoomBounds(context, self._searched_nodes, self._most_room, self._is_short)
-        self._orders: list[TellNode] = []
+        # The victims that this pass has chosen: those to stop now, and those that have to wait.
+        self._to_stop: list[tuple[_Victim, PendingStep]] = []
+        self._waiting: list[_Victim] = []
         self._has_earmarked = False
         self.due = math.inf  # when it needs another pass, whatever else happens
 
@@ -127,7 +101,32 @@ class Preemption:
                 self._earmark_for(step)
         except OutOfLooks:
             self._ask_for_pass(0 if self._has_earmarked else _RETRY_SECONDS)
-        return self._orders
+        return self._orders()
+
+    def _orders(self) -> list[TellNode]:
+        """Orders the chosen victims to stop, except those that can be spared after all.
+
+        Victims are chosen for one task at a time. A large one may do for earlier tasks too.
+        """
+        for victim in self._waiting:
+            self._note_coming(victim.node, victim.claim, -1)
+        seqs: dict[tuple[str, PendingStep], list[int]] = defaultdict(list)
+        for victim, step in sorted(self._to_stop, key=lambda each: each[0].loss, reverse=True):
+            if self._is_left_over(victim):
+                self._note_coming(victim.node, victim.claim, -1)
+            else:
+                seqs[victim.node, step].append(victim.seq)
+        return [
+            TellNode(node, Preempt(tuple(sorted(each)), step.key, step.demand.owner))
+            for (node, step), each in seqs.items()
+        ]
+
+    def _is_left_over(self, victim: _Victim) -> bool:
+        """Says whether the coming room has as much to spare as the victim frees."""
+        claim = victim.claim
+        return not self._lacking(
+            victim.node, claim.amounts, self._draws(claim.source.tenant, claim.amounts)
+        )
 
     def _steps_to_help(self) -> Iterator[PendingStep]:
         """Follows the order, but yields a step that has reserved before all of its priority."""
@@ -216,18 +215,16 @@ class Preemption:
             self._ask_for_pass(_SOON_SECONDS)
 
     def _carry_out(self, step: PendingStep, plan: _Plan) -> None:
-        """Counts the plan's victims as leaving, and stops them if they are all ripe."""
-        by_node: dict[str, list[int]] = defaultdict(list)
-        for name, seq, claim, _ in plan.victims:
+        """Counts the plan's victims as leaving, and has them stopped if they are all ripe."""
+        for name, seq, claim, *_ in plan.victims:
             del self._candidates[name][seq]
             self._note_staying(name, claim.source.tenant, claim.amounts, -1)
             self._note_coming(name, claim, 1)
-            by_node[name].append(seq)
         if plan.ripe_at > self._context.now:
             self.due = min(self.due, plan.ripe_at)
-            return
-        for name, seqs in by_node.items():
-            self._orders.append(TellNode(name, Preempt(tuple(seqs), step.key, step.demand.owner)))
+            self._waiting += plan.victims
+        else:
+            self._to_stop += [(victim, step) for victim in plan.victims]
 
     # Plans.
 
@@ -259,17 +256,12 @@ class Preemption:
 
     def _plan(self, step: PendingStep, node: str) -> _Plan | None:
         """Returns the best plan on this node. Victims that are ripe come before a smaller loss."""
-        free, coming, now = self._nodes[node].free, self._coming_on[node], self._context.now
-        draws = self._pools.draws(step.queue.tenant, step.amounts)
-        on_node = {(node, k): n - free[k] - coming[k] for k, n in step.amounts if k in free}
-        in_pools = {p: n - self._pools.left(p) - self._coming_in[p] for p, n in draws.items()}
-        both = *on_node.items(), *in_pools.items()
-        lacking: dict[Hashable, int] = {key: amount for key, amount in both if amount > 0}
-        if not lacking:
+        draws, now = self._pools.draws(step.queue.tenant, step.amounts), self._context.now
+        if not (lacking := self._lacking(node, step.amounts, draws)):
             return _Plan(now, 0, 0, node, [])
         if self._is_short(draws) or not fits(step.amounts, self._most_room(self._nodes[node])):
             return None
-        names = sorted(self._preemptible) if lacking.keys() & in_pools.keys() else [node]
+        names = sorted(self._preemptible) if lacking.keys() & draws.keys() else [node]
         candidates = [each for name in names for each in self._candidates_on(name).values()]
         self._budget.looks -= 1 + len(candidates) // _CLAIMS_IN_A_LOOK
         ripe = [each for each in candidates if each.task.ripe_at <= now]
@@ -290,13 +282,20 @@ class Preemption:
         frees: dict[Hashable, int] = {(node, name): amount for name, amount in claim.amounts}
         frees.update(self._draws(claim.source.tenant, claim.amounts).items())
         if claim.since is None:  # the announcement of its start will bring another pass
-            return victims.Candidate(0, frees, _Victim(node, seq, claim, math.inf))
+            return victims.Candidate(0, frees, _Victim(node, seq, claim, math.inf, 0))
         cost = self._fair_share.cost(dict(claim.amounts), self._nodes[node].announced.offer)
         ripe_at = claim.since + self._context.reservations.preempt_after
         loss = cost * (self._context.now - claim.since)
-        return victims.Candidate(loss, frees, _Victim(node, seq, claim, ripe_at))
+        return victims.Candidate(loss, frees, _Victim(node, seq, claim, ripe_at, loss))
 
     # The coming room.
+
+    def _lacking(self, node: str, amounts: Amounts, draws: Draws) -> dict[Hashable, int]:
+        """Returns what the coming room lacks for such a task, by pool or by node and name."""
+        free, coming = self._nodes[node].free, self._coming_on[node]
+        on_node = {(node, k): n - free[k] - coming[k] for k, n in amounts if k in free}
+        in_pools = {p: n - self._pools.left(p) - self._coming_in[p] for p, n in draws.items()}
+        return {key: n for key, n in (*on_node.items(), *in_pools.items()) if n > 0}
 
     def _draws(self, tenant: Tenant, amounts: Amounts) -> Draws:
         return self._pools.draws(self._pools.resolve(tenant), amounts)

@@ -59,7 +59,10 @@ def for_advance_reservation(reservation: AdvanceReservation, needs: Needs, date:
     after = (
         f"it can start when {reservation.name} ends, in {_in_round_figures(reservation.end - date)}"
     )
-    if shorter := time_limit_within(reservation.begin - date - LAUNCH_MARGIN, needs):
+    left = reservation.begin - date - LAUNCH_MARGIN
+    if 0 < left < needs.setup_duration:
+        return f"{after}; until then there is less time than its node_setup may take (hook_timeout)"
+    if shorter := time_limit_within(left, needs):
         return f"{after}; with a --time-limit of {shorter} or less it could run before"
     return after
 

@@ -137,18 +137,16 @@ class StartTimes:
         self, step: PendingStep, node: str | None, in_pools: Mapping[Pool, Amounts], start: float
     ) -> float:
         """Returns the first time from `start` on at which the pools and any node have room."""
-        duration, before = step.entry.max_duration, -math.inf
+        needs, duration, before = step.demand.needs, step.entry.max_duration, -math.inf
         while before < start < math.inf:
             before = start
             for where, amounts in _parts(step, node, in_pools):
                 profile = self._profile(where)
                 self.looks += len(profile.times)
                 start = profile.earliest(amounts, duration, start)
-            for each in (
-                self._calendar.to_avoid(node, step.demand.needs.reservation) if node else ()
-            ):
+            for each in self._calendar.to_avoid(node, needs.reservation) if node else ():
                 self.looks += 1
-                if self._steady(each.begin) < start + LAUNCH_MARGIN + duration:
+                if self._steady(each.begin) < start + LAUNCH_MARGIN + needs.time_needed(duration):
                     start = max(start, self._steady(each.end))
         return start
 
