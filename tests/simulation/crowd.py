@@ -31,18 +31,25 @@ class SharedWorld(World):
 
 
 class Site(Stage):
-    """Each node is the keyword arguments of a `Machine`. The rest is `[scheduling]`."""
+    """Each node is the keyword arguments of a `Machine`. The rest is `[scheduling]`.
 
-    def __init__(self, *nodes, seed=0, partitions=None, projects=None, **scheduling):
+    `settings`, if given, replaces all the settings. `epoch` is added to every wall clock.
+    """
+
+    def __init__(
+        self, *nodes, seed=0, partitions=None, projects=None, settings=None, epoch=0, **scheduling
+    ):
         given = SETTINGS.model_dump(exclude_unset=True) | {"scheduling": scheduling}
         given |= {"partitions": partitions or {}, "projects": projects or {}}
-        self.world = SharedWorld(seed, SchedulerSettings.model_validate(given))
+        self.world = SharedWorld(seed, settings or SchedulerSettings.model_validate(given), epoch)
         self.ran = defaultdict(list)
         self.started = []
         self.nodes = [
             Machine(self.world, f"n{n + 1}", on_start=self._on_start, **node)
             for n, node in enumerate(nodes)
         ]
+        for node in self.nodes:
+            node.wrong_by = epoch
         self._requests = 0
         self.world.run(2)
 
