@@ -12,6 +12,7 @@ from benchmarks import (
     reports,
     scale,
     streams,
+    tenants,
     throughput,
     workflows,
 )
@@ -46,6 +47,7 @@ ROWS = (
     Row("restart", "A restart with 1,000,000 ended tasks in the journal", scale.restart),
     Row("heavy", "One user's heavy loads, as another user feels them", heavy.one_users_load),
     Row("usage", "Usage reports on a year of 1,000 nodes and 200 users", reports.year_of_usage),
+    Row("tenants", "Placing a task with 500 partitions and projects", tenants.many_tenants),
     Row("idle", "An idle worker", idle.worker),
     Row("workflows", "Workflows of 1,000 steps", workflows.shapes, by_default=False),
 )

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from broker.protocol.policy import PartitionInfo, ProjectInfo, ReservationInfo
 from broker.protocol.states import Cause, HoldKind, NodeState, Reason, State
 
 # The upper bounds of histograms' buckets, in seconds.
@@ -19,8 +20,9 @@ LONG_BUCKETS = (0.01, 0.1, 1, 5, 15, 60, 300, 900, 3600, 14_400, 86_400, 604_800
 # The keys of the snapshots' counters, which become the values of labels.
 OUTCOMES = ("finished", *Cause)
 STOP_OUTCOMES = ("within_grace", "killed", "unkillable")
-REQUEUE_CAUSES = ("node_lost", "retry", "request")
+REQUEUE_CAUSES = ("node_lost", "retry", "request", "preempted")
 FAULTS = ("job", "node")
+AVAILABILITIES = ("ready", "maintenance", "drained", "silent")
 
 
 class Histogram:
@@ -81,6 +83,27 @@ class NodeSnapshot(NamedTuple):
     failed: int
 
 
+class PartitionSnapshot(NamedTuple):
+    info: PartitionInfo
+    nodes: Mapping[str, int]  # by availability
+
+
+class ReservationSnapshot(NamedTuple):
+    info: ReservationInfo
+    kind: str  # maintenance, or users for one that is kept for users or projects
+    nodes: int
+    overlapping: int  # tasks on its nodes that do not belong in it, and may not end before it
+
+
+class PolicySnapshot(NamedTuple):
+    """The declared partitions and projects, and the advance reservations."""
+
+    partitions: Sequence[PartitionSnapshot]
+    projects: Sequence[ProjectInfo]
+    reservation_counts: Mapping[str, int]  # by kind
+    reservations: Sequence[ReservationSnapshot]  # the earliest few of each kind
+
+
 class ScrapeTarget(NamedTuple):
     """The address at which a worker says that it serves its metrics."""
 
@@ -96,10 +119,12 @@ class SchedulerSnapshot:
     jobs: Mapping[State, int]
     tasks: Mapping[State, int]
     waiting: Mapping[Reason, int]
+    planned_waits: int  # the tasks under `nodes_unavailable` that an advance reservation holds
     holds: Mapping[tuple[HoldKind, Cause | None], int]
     overdue_stops: int
     nodes: Sequence[NodeSnapshot]
     resources: Mapping[str, ResourceUse]  # those that the site defines, such as licences
+    policy: PolicySnapshot
     jobs_submitted: int
     jobs_ended: Mapping[State, int]
     started: int

@@ -63,7 +63,7 @@ def report(journal, caller, **fields):
     while True:
         query = rq.GetUsage(id="1", after=after, **{"since": 0} | fields)
         wanted = usage.charges_wanted(query, caller, SETTINGS, NOW)
-        page = usage.read_usage(query, wanted, journal.accounts, NOW)
+        page = usage.read_usage(query, wanted, journal.accounting, NOW)
         rows += page.usage.rows
         if (after := page.next) is None:
             return rows
@@ -105,12 +105,12 @@ def test_a_stranger_and_a_backward_period_are_refused(charged):
 @pytest.mark.parametrize(
     ("text", "since", "until"),
     [
-        ("2031-01-20", "2031-01-20", "2031-01-21"),
-        (date(2031, 1, 20), "2031-01-20", "2031-01-21"),
-        ("2031-12", "2031-12-01", "2032-01-01"),
-        ("2031-2", "2031-02-01", "2031-03-01"),
-        ("2032", "2032-01-01", "2033-01-01"),
-        ("yesterday", "2031-03-01", "2031-03-02"),
+        ("2031-01-20", "2031-01-20", "2031-01-20T23:59:59"),
+        (date(2031, 1, 20), "2031-01-20", "2031-01-20T23:59:59"),
+        ("2031-12", "2031-12-01", "2031-12-31T23:59:59"),
+        ("2031-2", "2031-02-01", "2031-02-28T23:59:59"),
+        ("2032", "2032-01-01", "2032-12-31T23:59:59"),
+        ("yesterday", "2031-03-01", "2031-03-01T23:59:59"),
         ("30d", "2031-01-31T06:00", "2031-01-31T06:00"),
         ("2031-01-20T01:00+02:00", "2031-01-19T23:00", "2031-01-19T23:00"),
     ],

@@ -7,17 +7,21 @@ and lets `Walk` skip the many that cannot fit.
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from actors.model.demand import Tenant
 from actors.scheduler.capacity import NodeCapacity
 from actors.scheduler.placement import filters
 from actors.scheduler.placement.context import PlacementContext
-from actors.scheduler.placement.grants import Grants
+from actors.scheduler.placement.grants import Grants, claim_for
+from actors.scheduler.placement.kept_room import keep_through_setup
+from actors.scheduler.placement.node_masks import NodeMask
 from actors.scheduler.placement.pass_caches import RankedNodes, RoomBounds
 from actors.scheduler.placement.sweep import Sweep
 from actors.scheduler.placement.walk import OutOfLooks, SearchBudget, Walk
 from actors.scheduler.pools import Draws
 from actors.scheduler.queue import Bound, PendingStep, Reach, ShapeQueue, Summary
+from actors.scheduler.step_tree import by_entry
 
 # A sweep offers a reservation to the first blocked step of only this many of a member's shape
 # queues, and of fewer that ask for the same amounts, apart from memory, on the same nodes. A
@@ -55,10 +59,11 @@ class MainPass:
         return True
 
     def _give_turns(self, walk: Walk) -> None:
-        """Follows the order, but tries a step that has reserved before all of its priority."""
-        reservations, vacant = self._reservations, self._context.capacity.vacant
-        holders = [each.step for each in reservations.by_step.values()]
-        holders.sort(key=lambda step: step.entry, reverse=True)
+        """Follows the order, but a step with a reservation or an earmark leads its priority."""
+        context, reservations = self._context, self._reservations
+        vacant, earmarked = context.capacity.vacant, context.earmarks.by_step
+        steps = (context.demands.get(*key) for key in reservations.by_step | earmarked)
+        holders = sorted(filter(None, steps), key=by_entry, reverse=True)
         while vacant and not self._grants.is_full:
             holder_priority = holders[-1].queue.priority if holders else -math.inf
             if step := walk.next(before=(-max(holder_priority, reservations.loosened),)):
@@ -68,8 +73,31 @@ class MainPass:
                 walk.rewind(self._sweep.mark)
             elif not holders:
                 return
-            elif (holder := holders.pop()).key in reservations.by_step:
-                self._place_task(holder, RankedNodes(self._context))
+            else:
+                holder = holders.pop()
+                if holder.key in earmarked:
+                    self._trade_earmarks(holder)
+                if holder.key in reservations.by_step and self._grants.tasks_left(holder):
+                    self._place_task(holder, RankedNodes(context))
+
+    def _trade_earmarks(self, step: PendingStep) -> None:
+        """Starts the step's tasks in idle room, if only their own earmarks keep them from a pool.
+
+        Otherwise they would wait for their victims, and stop them, beside that room.
+        """
+        context, capacity = self._context, self._context.capacity
+        draws = self._pools.draws(step.queue.tenant, step.amounts)
+        if not self._lacks_pools(step, draws) or self._is_short(dict.fromkeys(draws, 0)):
+            return
+        while step.key in context.earmarks.by_step and (
+            node := self._ranked[step.queue].best(step, self._has_room)
+        ):
+            earmarked = context.earmarks.nodes_of(step.key)[-1]
+            context.earmarks.remove(step.key, earmarked)
+            capacity.release(capacity.nodes[earmarked], claim_for(step))
+            self._reservations.forget_outlooks()
+            self._grant(step, node, {})
+            keep_through_setup(step, node.name, context.earmarks)
 
     # The stages.
 
@@ -87,12 +115,14 @@ class MainPass:
         self, step: PendingStep, draws: Draws, nodes: RankedNodes
     ) -> NodeCapacity | None:
         """Returns the best node on which a task of the step may start now."""
-        if draws and (
-            self._is_short(draws)
-            or self._reservations.blocking_pools(draws, step.demand, self._now)
-        ):
+        if draws and self._lacks_pools(step, draws):
             return None
         return nodes.best(step, self._has_room)
+
+    def _lacks_pools(self, step: PendingStep, draws: Draws) -> bool:
+        return self._is_short(draws) or bool(
+            self._reservations.blocking_pools(draws, step.demand, self._now)
+        )
 
     def _is_short(self, draws: Draws) -> bool:
         return bool(self._pools.short(self._sweep.with_new_room(draws)))
@@ -122,8 +152,8 @@ class MainPass:
         own = self._pools.draws(step.queue.tenant, step.amounts)
         if short := self._pools.short(own):  # a node is of no use to the step yet
             return any(pool in draws for pool in short)
-        shares_a_pool = any(pool in draws for pool in own)
-        return shares_a_pool or self._context.filter_cache.is_eligible(step, node.name)
+        runs_short = self._pools.short({p: n + draws[p] for p, n in own.items() if p in draws})
+        return bool(runs_short) or self._context.filter_cache.is_eligible(step, node.name)
 
     def _grant(self, step: PendingStep, node: NodeCapacity, draws: Draws) -> None:
         if self._reservations.by_step:
@@ -132,22 +162,34 @@ class MainPass:
 
     # Choosing the steps that get a turn.
 
+    @cached_property
+    def _vacant(self) -> NodeMask:
+        return self._context.filter_cache.mask_of(self._context.capacity.vacant)
+
     def may_want(self, member: Tenant, summary: Summary) -> bool:
         known = self._sweep.blocked_queues[member].queues
+        if not (summary.eligible & self._vacant or self._pools.may_be_short(member)):
+            return False
         if len(known) < _MOST_BLOCKED:
             kinds: Iterable[Bound | Reach] = summary.bounds
             if summary.queues is not None:
                 kinds = filter(None, (queue.reach for queue in summary.queues.keys() - known))
             if any(self._may_block(member, kind) for kind in kinds):
                 return True
-        return any(map(self._bounds.may_fit, summary.bounds))
+        return any(map(self._may_fit, summary.bounds))
 
     def wants(self, step: PendingStep, bound: Bound) -> bool:
         if not self._grants.tasks_left(step):
             return False
-        return self._is_first_to_block(step, bound) or self._bounds.may_fit(bound)
+        return self._is_first_to_block(step, bound) or self._may_fit(bound)
+
+    def _may_fit(self, bound: Bound) -> bool:
+        return bool(bound.nodes & self._vacant) and self._bounds.may_fit(bound)
 
     def _may_block(self, member: Tenant, kind: Bound | Reach) -> bool:
+        """Says whether such a step could be passed, and the sweep would still note that."""
+        if not (kind.eligible & self._vacant or self._pools.may_be_short(member)):
+            return False
         blocked = self._sweep.blocked_queues[member]
         alike = blocked.by_kind[kind.amounts, kind.eligible]
         return len(blocked.queues) < _MOST_BLOCKED and alike < _MOST_BLOCKED_ALIKE
@@ -163,7 +205,7 @@ class MainPass:
             return
         bound = walk.bound_of(step)
         assert bound is not None
-        if self._bounds.may_fit(bound):
+        if self._may_fit(bound):
             vacant = len(self._context.capacity.vacant)
             if step.queue not in self._ranked:
                 self._budget.look_at_nodes(vacant)
