@@ -43,6 +43,7 @@ _QUERIES: dict[str, type[queries.Query]] = {
     "ranges": queries.RangesQuery,
     "tasks": queries.TasksQuery,
     "task": queries.TaskQuery,
+    "usage_history": queries.UsageHistoryQuery,
     "history": queries.HistoryQuery,
     "node": queries.NodeQuery,
     "timeline": queries.TimelineQuery,

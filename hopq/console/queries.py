@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hopq import Client, JobDetails, NotFound, State, Timeline
+from hopq import Client, JobDetails, NotFound, Refused, State, Timeline
 from hopq.terminal.more_resources import suggestions
 from hopq.terminal.why import remedy
 
@@ -160,6 +160,20 @@ class TaskQuery(Query):
         if self.attempt is not None:
             return task
         return dict(task) | {"remedy": remedy(task, client.job(task.id, steps=False))}
+
+
+class UsageHistoryQuery(Query):
+    """What a running task has used over time, or None if its node has nothing to tell."""
+
+    id: str
+    slow = True
+
+    def ask(self, client: Client) -> object:
+        try:
+            history = client.usage_history(self.id)
+        except Refused:  # it has ended since the page asked
+            return None
+        return {"attempt": history.attempt, "points": history.points}
 
 
 class HistoryQuery(Query):

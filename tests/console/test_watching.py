@@ -1,12 +1,14 @@
 """What the console shows in a browser, and how it keeps up."""
 
 import re
+import sys
 
 from playwright.sync_api import expect
 
 from hopq import Step
-from tests.console.browser import Served, row, sign_in, tick, visit
+from tests.console.browser import Served, fact, row, sign_in, tick, visit
 from tests.support.cluster import wait_for_file
+from tests.support.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
@@ -65,6 +67,24 @@ def test_an_update_keeps_the_focus_the_ticks_and_the_selected_text(page, running
     expect(tick(page, f"job {first}")).to_be_focused()
     expect(tick(page, f"job {first}")).to_be_checked()
     assert page.evaluate("getSelection().toString()") == "steady"
+
+
+def test_a_running_task_is_drawn_from_its_start_on_a_page_that_is_opened_late(page, running):
+    hold = f"{sys.executable} -c \"import time; held = b'x' * (100 << 20); time.sleep(600)\""
+    job = running.submit(f"{wait_for_file('go')}; {hold}", memory="256M")
+    until(lambda: running.client.task(job).usage)
+    running.write("go", "")
+    until(lambda: running.client.usage_history(job).points[-1].memory > 100 * 2**20)
+    visit(page, f"tasks/{job}_0")
+    expect(fact(page, "Memory now")).to_have_text(re.compile(r"^1\d\dM / 256M$"))
+    memory = page.get_by_role("img", name=re.compile(r"^Memory over .*: at most 1\d\dM, of 256M"))
+    memory.hover(position={"x": 1, "y": 10})
+    charts = page.get_by_role("region", name="Use over time")
+    expect(charts).to_contain_text(re.compile(r"Memory([\d.]+K|\d(\.\d)?M) after"))
+    running.client.cancel(job)
+    expect(page.locator(".heading .badge")).to_have_text("failed")
+    expect(fact(page, "Memory now")).to_have_count(0)
+    expect(memory).to_be_visible()
 
 
 def test_a_task_shows_its_output_as_it_comes_and_then_its_end(page, running):

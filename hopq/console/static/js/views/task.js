@@ -24,6 +24,7 @@ import {
   pending,
 } from "../widgets/parts.js";
 import { taskEntry } from "../widgets/task_table.js";
+import { usageCharts } from "../widgets/usage_chart.js";
 import { suggestionsFor } from "./job.js";
 import { asked } from "./step.js";
 
@@ -84,7 +85,8 @@ export function taskView({ id, params }) {
       shown && outputCard(shown, step),
       h(
         "div",
-        shown && !isHook && card("Resources", null, usage(shown, step)),
+        shown && !isHook && card("Resources", null, usage(shown, rules)),
+        !isHook && !past && usageCharts(task, rules),
         card("History", null, historyOf(task.id, history, params.before)),
       ),
     ),
@@ -180,28 +182,27 @@ function usage(task, step) {
   if (seconds == null) return h("p.empty", "Nothing used yet.");
   const against = (label, used, limit, show) =>
     used == null
-      ? h("span.quiet", task.ended ? "not measured" : "known when it ends")
+      ? h("span.quiet", task.ended ? "not measured" : "no current figure")
       : limit
         ? meter(label, used, limit, show)
         : show(used);
-  const busy = task.cpu_time == null || !seconds ? null : task.cpu_time / seconds;
+  const { cpu_time, peak_memory } = task.usage ?? task;
+  const busy = task.usage?.cpus ?? (cpu_time == null || !seconds ? null : cpu_time / seconds);
   return h(
     ".usage",
     facts({
       "Run time": against("Run time against its limit", seconds, step?.time_limit, duration),
-      "CPU time": against("CPU time", task.cpu_time, null, duration),
+      "CPU time": against("CPU time", cpu_time, null, duration),
       "CPUs kept busy": against(
         "CPUs used against those asked for",
         busy,
         step && (step.cpus ?? 1),
         (n) => String(Number(n.toFixed(2))),
       ),
-      "Peak memory": against(
-        "Memory used against that asked for",
-        task.peak_memory,
-        step?.memory,
-        size,
-      ),
+      "Memory now":
+        !task.ended &&
+        against("Memory in use against that asked for", task.usage?.memory, step?.memory, size),
+      "Peak memory": against("Memory used against that asked for", peak_memory, step?.memory, size),
     }),
   );
 }

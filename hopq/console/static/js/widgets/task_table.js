@@ -19,8 +19,8 @@ export function taskTable(rows, selection, empty = "No tasks.") {
     ["Attempt", (task) => task.attempt, "number wide"],
     ["Started", (task) => clock(task.started), "wide"],
     ["Run time", (task) => duration(elapsed(task)), "number spare"],
-    ["CPU time", (task) => duration(task.cpu_time), "number wide"],
-    ["Memory", (task) => size(task.peak_memory), "number wide"],
+    ["CPU time", (task) => duration((task.usage ?? task).cpu_time), "number wide"],
+    ["Memory", (task) => size(task.usage?.memory ?? task.peak_memory), "number wide"],
     ["Reason", (task) => clipped(reason(task)), "rest reason"],
   ];
   return table({ label: "Tasks", columns: columns.filter(Boolean), rows, selection, empty });
