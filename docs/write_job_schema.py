@@ -48,7 +48,8 @@ _FORMS: dict[str, Schema] = {
     "table": {"type": "object", "additionalProperties": _TEXT},
 }
 _KEYS_BY_FORM = {
-    "duration": "time_limit grace on_stop_timeout lost_after retry_delay hook_timeout",
+    "duration": "time_limit grace on_stop_timeout lost_after retry_delay hook_timeout "
+    "detach_timeout",
     "size": "memory",
     "command": "command on_stop node_setup node_cleanup",
     "names": "on_node not_on_node propagate " + " ".join(JOINS),

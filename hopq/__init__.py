@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     )
     from hopq.accounts.client import AccountInfo, Accounts, Issued
     from hopq.client.adoption import adopt
+    from hopq.client.attaching import AttachResult
     from hopq.client.client import Client, Job
     from hopq.client.exec_session import ExecResult
     from hopq.client.forwarding import Forward
@@ -92,6 +93,7 @@ __all__ = [
     "AccountInfo",
     "Accounts",
     "Announcement",
+    "AttachResult",
     "Cause",
     "Client",
     "Efficiency",
@@ -177,6 +179,7 @@ _MODULES = (
     "hopq.specs.workflow",
     "hopq.client.exec_session",
     "hopq.client.client",
+    "hopq.client.attaching",
     "hopq.client.status",
     "hopq.client.forwarding",
     "hopq.local.cluster",

@@ -32,6 +32,7 @@ from actors.model.messages import (
     AttemptUpdates,
     Continue,
     Create,
+    DetachTimedOut,
     Evict,
     Flush,
     Grant,
@@ -56,6 +57,7 @@ from actors.model.work import Act, Budget
 from broker.protocol.graph import Join
 from broker.protocol.ids import HOOK_STEPS, JobId
 from broker.protocol.states import HoldKind, State, StopKind
+from broker.protocol.units import format_duration
 from broker.protocol.views import Hold, Outcome, Stop, when
 
 # A job is quick to read from the journal if it has at most this many runs of tasks, pieces of
@@ -211,6 +213,8 @@ class JobActor:
                 self._evict(job, message, now)
             case Preempted():
                 preemption.give_way(job, message, self._settings.scheduling.preempt_grace, now)
+            case DetachTimedOut():
+                self._cancel_detached(job, message, now)
             case AddDependent():
                 job.emit(*job.dependents.add(message))
             case ParentUpdate(parent, verdict, finished):
@@ -319,10 +323,18 @@ class JobActor:
         for attempt in evict.attempts:
             step = job.steps.get(attempt.step)
             # In a job that is letting its last tasks run, a requeued task would never start again.
-            if step and not step.spec.no_rerun and not step.stopped:
+            if step and not step.spec.starts_once and not step.stopped:
                 selection = Selection(step, [step.span_of(attempt)])
                 selection.stop(stop)
                 job.halt([selection])
+
+    def _cancel_detached(self, job: Job, timed_out: DetachTimedOut, now: Now) -> None:
+        why = f"no client was attached for {format_duration(timed_out.seconds)} (--detach-timeout)"
+        step = job.steps[timed_out.attempt.step]
+        selection = Selection(step, [step.span_of(timed_out.attempt)])
+        stop = Stop(kind=StopKind.CANCEL, by=SYSTEM, at=when(now.wall), message=why)
+        selection.stop(stop, placed_only=True)
+        job.halt([selection])
 
     def _do_what_is_due(self, job: Job, now: Now) -> None:
         """Wakes deferred tasks, and cuts short the time limit of stragglers."""

@@ -65,7 +65,8 @@ def complete_stop(step: Step, span: Span, status: TaskStatus, stop: Stop, ran: b
 
     `ran` says whether the stop cut an attempt short. A canceled task that ran is `failed`, and one
     that did not is `canceled`. A stop of a whole job or step leaves a task that did not run in the
-    queue, with the tasks that were never dispatched.
+    queue, with the tasks that were never dispatched. A preempted task is queued again, unless it is
+    interactive and ran: its session cannot be repeated, so it is `failed`.
     """
     cause = Cause.PREEMPTED if stop.preempted_for else None
     why = Details(by=stop.by, cause=cause, message=stop.message)
@@ -73,6 +74,8 @@ def complete_stop(step: Step, span: Span, status: TaskStatus, stop: Stop, ran: b
         why = why._replace(attempt=status.attempt, node=status.node)
     elif not (stop.kind is StopKind.FINISH and status.attempt):  # that one shows its last attempt
         status = step.with_present_options(status)
+    if stop.preempted_for and ran and step.spec.is_interactive:
+        return end(step, span, replace(status, cause=cause), State.FAILED, why, stop)
     if stop.kind is StopKind.REQUEUE or ((stop.whole_job or stop.whole_step) and not ran):
         return back_to_queue(step, span, replace(status, cause=None), why)
     if stop.kind is StopKind.FINISH:

@@ -208,14 +208,14 @@ def hold_queued_tasks(step: Step, spans: list[range], hold: Hold) -> None:
 
 def _may_have_run(step: Step, loss: Loss) -> bool:
     # A task that must start at most once is never queued again as though it had not started.
-    return loss.start is not None or bool(step.spec.no_rerun)
+    return loss.start is not None or bool(step.spec.starts_once)
 
 
 def _failed(step: Step, span: range, status: TaskStatus, why: Details, now: Now) -> TaskStatus:
     """Ends tasks whose attempt has failed, or defers them if they have retries left."""
     spec, failures = step.spec, status.failures + 1
     status = replace(status, cause=why.cause, failed_on=status.node, failures=failures)
-    retries = 0 if spec.no_rerun or why.cause is Cause.CANCELED else spec.retries or 0
+    retries = 0 if spec.starts_once or why.cause is Cause.CANCELED else spec.retries or 0
     if failures > retries or step.stopped:
         return endings.end(step, span, status, State.FAILED, why)
     first = _FIRST_RETRY_DELAY if spec.retry_delay is None else spec.retry_delay
@@ -267,7 +267,7 @@ def _lost(
     node, losses = status.node, status.losses + has_started
     status = replace(status, cause=Cause.NODE_LOST, failed_on=node, losses=losses)
     why = Details(status.attempt, node, cause=Cause.NODE_LOST, message=reason)
-    if step.spec.no_rerun:
+    if step.spec.starts_once:
         return endings.end(step, span, status, State.FAILED, why)
     if has_started and losses > settings.liveness.max_losses and not (status.hold or step.job.hold):
         message = f"{reason}; it has been lost {losses} times, and may be what brings nodes down"

@@ -2,7 +2,8 @@
 
 The node actor stops the attempt. The job records that as a requeue, whose `Stop` names the job that
 gets the room. So the task comes back at no cost, however its attempt then ends. The exception is an
-attempt that had come to an end of its own before the order reached its keeper.
+attempt that had come to an end of its own before the order reached its keeper. An interactive
+task does not come back either (see `endings.complete_stop`).
 """
 
 from actors.job.controls import Selection

@@ -127,7 +127,7 @@ class Step:
         It is empty for an array, and for a task that is never put in a node's backlog.
         """
         spec, command = self.spec, self.spec.command
-        if self.table.size > 1 or spec.no_rerun or spec.gpus or spec.resource:
+        if self.table.size > 1 or spec.starts_once or spec.gpus or spec.resource:
             return ""
         program = command[:200].split(maxsplit=1) if isinstance(command, str) else command
         return sys.intern(" ".join([self.job.name, *program[:1]])[:400])
@@ -167,7 +167,7 @@ class Step:
         if not stats.is_empty:
             running_on = (s.node for s in table.placed.values() if s.node and not s.abandoned)
             last_resort |= stats.black_holes(running_on)
-        depth = 0 if self.spec.no_rerun else stats.backlog_depth
+        depth = 0 if self.spec.starts_once else stats.backlog_depth
         return Demand(
             self.job.id,
             self.spec.name,

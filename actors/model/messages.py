@@ -288,6 +288,14 @@ class Preempted:
     for_owner: str
 
 
+@dataclass(frozen=True, slots=True)
+class DetachTimedOut:
+    """This interactive attempt has had no client for `seconds`, so its job is to cancel it."""
+
+    attempt: Attempt
+    seconds: float
+
+
 # To a node actor.
 
 
@@ -386,7 +394,7 @@ SchedulerMessage = (
 # The messages that can change a job which exists.
 JobChange = (
     ApplyAction | Continue | Grant | GrantWithheld | AttemptUpdates | NowhereLeft | Reclaim | Evict
-    | Preempted | AddDependent | ParentUpdate | Restored | TimerFired
+    | Preempted | DetachTimedOut | AddDependent | ParentUpdate | Restored | TimerFired
 )  # fmt: skip
 JobMessage = Create | JobChange | Announce | RefreshDemands | Flush
 

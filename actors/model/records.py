@@ -199,6 +199,7 @@ class Assignment:
     partition: str = ""
     reservation: str = ""
     preemptible: bool = False
+    detach_timeout: float | None = None  # set if it is interactive
     preempted_for: tuple[JobId, str] | None = None  # the job and step that it is giving way to
 
 

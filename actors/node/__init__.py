@@ -20,6 +20,9 @@ An outage delays reports and heartbeats. The actor tells a job when such late ne
 An attempt is *charged* to its owner in the commit that ends it, whether it has left a result or was
 given up (`charging.py`). The actor also records what the node has offered (`offering.py`).
 
+An interactive attempt that has no client is *detached*, and is canceled after a while
+(`detached.py`).
+
 A *drained* node takes no new work, whether it is up or not (`draining.py`).
 
 A *removed* node is watched like any other until it is down. Its actor then leaves memory, and its

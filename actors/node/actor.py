@@ -26,6 +26,7 @@ from actors.model.messages import (
 from actors.model.records import Assignment, ClusterRecord, NodeRecord
 from actors.model.settings import CurrentSettings, RebootPlan, SchedulerSettings
 from actors.node import dating, draining, offering, orders, reconcile, sampling
+from actors.node.detached import DetachTimers
 from actors.node.node import Node
 from broker.protocol import addresses
 from broker.protocol.attempts import Result, Start
@@ -55,6 +56,7 @@ class NodeActor:
         self._is_capacity_due = False
         self._last_heartbeat = 0  # its number, within the worker's session
         self._unanswered: Heartbeat | None = None
+        self._detach_timers = DetachTimers()
 
     @property
     def _settings(self) -> SchedulerSettings:
@@ -181,6 +183,7 @@ class NodeActor:
             node.become(NodeState.UP, now)
         reconcile.note_freezes(node, beat, now)
         reconcile.compare(node, beat)
+        self._detach_timers.count(node, beat, now)
         node.note_heartbeat(beat, now)
         sampling.note_samples(node, beat, now)
         draining.check_health(node, beat, now)

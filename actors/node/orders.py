@@ -61,6 +61,7 @@ def launch(node: Node, assign: Assign, settings: SchedulerSettings, now: Now) ->
                 partition=step.partition or "",
                 reservation=step.reservation or "",
                 preemptible=bool(step.preemptible),
+                detach_timeout=step.detach_timeout if step.is_interactive else None,
             )
         )
         items.append(

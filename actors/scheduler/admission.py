@@ -13,6 +13,8 @@ from broker.protocol.indices import Array
 from broker.protocol.specs import JobOptions, JobSpec, StepOptions, StepSpec, given
 from broker.protocol.text import printable
 
+_DETACH_TIMEOUT = 3600.0
+
 
 class ArrayLayout(NamedTuple):
     """A step's indices, and the name of the step whose list of items its tasks are given."""
@@ -69,6 +71,7 @@ def complete(spec: JobSpec, owner: str, settings: SchedulerSettings) -> JobSpec:
             | policy.defaults_for(step, owner, settings)
             | {"label": (defaults.label or {}) | (step.label or {})}
             | layouts[step.name]._asdict()
+            | (_for_interactive(step, defaults) if step.is_interactive else {})
             # The longest limit stands for none, so that a job can decline the site's default.
             | ({"time_limit": None} if step.time_limit == limits.SECONDS else {})
         )
@@ -79,6 +82,12 @@ def complete(spec: JobSpec, owner: str, settings: SchedulerSettings) -> JobSpec:
     for_job["soft_limits"] = soft_limits.carried(spec.soft_limits, for_job.get("propagate"))
     name = spec.name or _name_after(spec.steps[0])
     return spec.model_copy(update=for_job | {"name": name, "steps": steps, "added_env": None})
+
+
+def _for_interactive(step: StepSpec, defaults: StepOptions) -> dict[str, Any]:
+    """Returns the options in which an interactive step departs from the site's defaults."""
+    timeout = step.detach_timeout or defaults.detach_timeout or _DETACH_TIMEOUT
+    return {"detach_timeout": timeout, "output": step.output, "error": step.error, "retries": None}
 
 
 def _name_after(step: StepSpec) -> str:

@@ -1,6 +1,6 @@
 """The options that a daemon of release 0.1.0 would ignore, and must therefore not be given."""
 
-from broker.protocol.specs import JobSpec, StepOptions
+from broker.protocol.specs import JobSpec, StepOptions, StepSpec
 
 # The levels (see `release.py`) from which a daemon obeys them.
 SCHEDULER_FROM = 2
@@ -15,6 +15,8 @@ def for_newer_worker(step: StepOptions) -> tuple[str, ...]:
     flags: tuple[str, ...] = ("--scratch",) if step.scratch else ()
     flags += ("--clean-env",) if step.clean_env else ()
     flags += ("--preemptible",) if step.preemptible else ()  # it must be warned, and stop in time
+    if isinstance(step, StepSpec) and step.is_interactive:
+        flags += ("--pty",) if step.pty else ("--stdin",)
     return (*flags, "--warn-target") if step.warn_target == "command" else flags
 
 

@@ -83,6 +83,7 @@ class Heartbeat(Message):
     forced: tuple[Number, ...] = ()  # stopping without a grace period
     frozen: tuple[Number, ...] = ()
     frozen_for: tuple[float, ...] = ()  # seconds, for each of `frozen`; 0.1.0 does not send this
+    detached: tuple[Number, ...] = ()  # interactive, and without a client
     ended: tuple[Number, ...] = ()  # their results are kept until an `Answer` says to forget them
     samples: str = ""  # what the running attempts use, as `samples.py` describes
 

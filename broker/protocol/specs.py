@@ -208,6 +208,8 @@ Resources = Annotated[
     Field(max_length=limits.LABELS),
 ]
 Priority = Annotated[int, Field(ge=-limits.PRIORITY, le=limits.PRIORITY, strict=True)]
+_Cells = Annotated[int, Field(ge=0, le=2**16 - 1)]
+TerminalSize = tuple[_Cells, _Cells]  # rows and columns
 Parents = Annotated[
     tuple[Annotated[JobId, BeforeValidator(_parse_parent)], ...], Field(max_length=limits.PARENTS)
 ]
@@ -251,6 +253,7 @@ class StepOptions(Model):
     project: PolicyName | None = None
     reservation: PolicyName | Literal[""] | None = None  # an update's empty name leaves one
     preemptible: bool | None = None
+    detach_timeout: Period | None = None  # how long an interactive task runs on without a client
 
 
 class JobOptions(Model):
@@ -277,6 +280,9 @@ class StepSpec(StepOptions):
     after_failure: tuple[str, ...] | None = None
     after_each: Annotated[tuple[str, ...], Field(max_length=limits.EACH_JOINS)] | None = None
     always: bool | None = None
+    stdin: bool | None = None  # a client supplies the task's stdin, and takes its output
+    pty: bool | None = None  # likewise, through a terminal
+    terminal_size: TerminalSize | None = None  # with `pty`: the size until a client attaches
 
     @model_validator(mode="after")
     def _match_items_to_indices(self) -> Self:
@@ -304,6 +310,16 @@ class StepSpec(StepOptions):
         """The step waits for no other step, so only the job's parents are upstream."""
         waits = self.after or self.after_any or self.after_failure or self.after_each
         return not (self.always or waits)
+
+    @property
+    def is_interactive(self) -> bool:
+        """The step's one task is meant to have a client attached."""
+        return bool(self.stdin or self.pty)
+
+    @property
+    def starts_once(self) -> bool:
+        """Only a person's request starts a task again. A client's input cannot be replayed."""
+        return bool(self.no_rerun or self.stdin or self.pty)
 
     @property
     def indices(self) -> IndexSet:
@@ -347,6 +363,9 @@ class JobSpec(JobOptions):
     @model_validator(mode="after")
     def _check_graph(self) -> Self:
         graph.check(self.steps)
+        for step in self.steps:
+            if step.is_interactive:
+                _check_interactive(step, len(self.steps))
         seen: dict[JobId, Join] = {}
         for join, parent in self.joins():
             if seen.setdefault(parent, join) is not join:
@@ -379,6 +398,18 @@ class JobSpec(JobOptions):
         """Returns a copy without the environment and the items, which are kept only on disk."""
         steps = (s.model_copy(update={"items": None}) if s.items else s for s in self.steps)
         return self.model_copy(update={"env": None, "steps": tuple(steps)})
+
+
+def _check_interactive(step: StepSpec, steps: int) -> None:
+    flag = "--pty" if step.pty else "--stdin"
+    if steps > 1 or step.array:
+        raise ValueError(f"a job with {flag} has one task, so it takes no array and no other step")
+    if step.retries:
+        raise ValueError(f"a task with {flag} takes no --retries, since its input is not kept")
+    if step.pty and (step.output or step.error):
+        raise ValueError("a task with --pty writes to its terminal, and not to --output or --error")
+    if step.pty and (step.label or {}).get("os") == "windows":
+        raise ValueError("a Windows node has no --pty; use a Linux node, or --stdin")
 
 
 def _joins(spec: StepSpec | JobSpec) -> list[tuple[Join, Any]]:

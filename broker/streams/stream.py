@@ -31,7 +31,7 @@ class Channel(IntEnum):
     END_OF_DATA = 4  # empty: no more DATA follows in this direction
     EXIT = 5  # JSON: `exit_code`, `signal` and `error`
     SIZE = 6  # JSON: a terminal's `rows` and `columns`
-    READY = 7  # empty: the endpoint has been opened
+    READY = 7  # empty, or JSON: the endpoint has been opened
 
 
 class Record(NamedTuple):
@@ -93,6 +93,11 @@ class Stream:
         """
         since = self.reachable_since
         return 0.0 if since is None else self._clock() - max(self.end.heard, since)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether `send` would wait."""
+        return self.end.room <= 0 and not self._is_over
 
     def send(self, channel: Channel, data: bytes = b"", timeout: float | None = None) -> bool:
         """Sends a record of up to RECORD_BYTES, once the window has any room.

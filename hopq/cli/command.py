@@ -26,7 +26,8 @@ CAUSES = (
     "out_of_memory",
     "node_lost",
     "launch_failed",
-)  # not "preempted", which ends an attempt and never a task
+    "preempted",
+)
 
 
 class Command(click.Command):

@@ -1,4 +1,4 @@
-"""`exec`, which runs a command beside a running task."""
+"""The commands that reach into a running task: `attach` and `exec`."""
 
 import sys
 
@@ -7,36 +7,50 @@ import click
 from hopq.cli.command import command, complete_job, connect
 
 
+@command("hopq attach 12")
+@click.argument("task", shell_complete=complete_job)
+def attach(task: str) -> int:
+    """Take up the terminal of a task, with its recent output, and exit with its status.
+
+    The task must come from `hopq shell` or --pty. A client that is still attached is sent away.
+    Typing Enter ~ . detaches again.
+    """
+    from hopq.terminal import sessions
+
+    return sessions.take_up(connect(), task)
+
+
 @command(
     "hopq exec 12_sim_57 -- tail -n 20 progress.log\n"
-    "hopq exec 12_sim_57 --shell -- 'ps -o pid,stat,wchan,cmd $HOPQ_PIDS'",
+    "hopq exec 12_sim_57 --shell -- 'ps -o pid,stat,wchan,cmd $HOPQ_PIDS'\n"
+    "hopq exec 12_sim_57 --pty -- bash",
     name="exec",
 )
 @click.argument("task", shell_complete=complete_job)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option("--shell", is_flag=True, help="Run the command in the node's shell.")
 @click.option("--no-stdin", "-n", is_flag=True, help="Do not pass stdin to the command.")
-def exec_(task: str, words: tuple[str, ...], shell: bool, no_stdin: bool) -> int:
+@click.option("--pty", is_flag=True, help="Give the command a terminal.")
+def exec_(task: str, words: tuple[str, ...], shell: bool, no_stdin: bool, pty: bool) -> int:
     """Run a command beside a running task, and exit with its status.
 
     The command runs on the task's node, with the task's user, folder and environment. HOPQ_PIDS
-    lists the task's processes. The command has no terminal, and ends with the task or on Ctrl-C.
+    lists the task's processes. The command ends with the task, or when `hopq exec` is interrupted.
     """
     from hopq.cli.job_options import command_from
+    from hopq.client.exec_session import own_stdin
     from hopq.terminal import printing
     from hopq.terminal.process import interrupt_on_termination
 
     interrupt_on_termination()
-    # Unbuffered, since Python cannot exit while a thread waits in a buffered read.
-    unwanted = no_stdin or sys.stdin is None
-    stdin = b"" if unwanted else open(sys.stdin.fileno(), "rb", 0, closefd=False)  # noqa: SIM115
-    result = connect().exec(
-        task,
-        command_from(words, shell),
-        stdin=stdin,
-        stdout=sys.stdout.buffer,
-        stderr=sys.stderr.buffer,
-    )
+    if pty and no_stdin:
+        raise click.UsageError("Give --pty or --no-stdin, but not both.")
+    client, command_line = connect(), command_from(words, shell)
+    if pty:
+        result = client.exec(task, command_line, pty=True)
+    else:
+        stdin, out, err = b"" if no_stdin else own_stdin(), sys.stdout.buffer, sys.stderr.buffer
+        result = client.exec(task, command_line, stdin=stdin, stdout=out, stderr=err)
     if result.error:
         printing.err(f"hopq: {'the command was killed: ' if result.signal else ''}{result.error}")
     status = 128 + result.signal if result.signal else result.exit_code or 0

@@ -160,6 +160,11 @@ step_options = together(
         default=None,
         help="Whether a task that waits for others gets HOPQ_RESULTS.  [default: yes]",
     ),
+    click.option(
+        "--detach-timeout",
+        metavar="T",
+        help="Cancel an interactive task that has had no client for this long.  [default: 1h]",
+    ),
     click.option("--shell", is_flag=True, help="Run the command in the shell."),
 )
 
@@ -181,6 +186,19 @@ job_options = together(
         metavar="FILE",
         type=click.Path(readable=False),
         help="A task for each line of this file, which it gets as HOPQ_ITEM; - is stdin.",
+    ),
+    click.option(
+        "--stdin",
+        "-i",
+        is_flag=True,
+        default=None,
+        help="Give the task the stdin of `hopq run`, or of a later `hopq attach`.",
+    ),
+    click.option(
+        "--pty",
+        is_flag=True,
+        default=None,
+        help="Give the task a terminal, for `hopq run` or a later `hopq attach`.",
     ),
     step_options,
     _after("--after", "Start when these jobs have succeeded."),

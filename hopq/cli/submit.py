@@ -1,4 +1,4 @@
-"""The commands that start jobs: `submit` and `run`."""
+"""The commands that start jobs: `submit`, `run` and `shell`."""
 
 import json
 import os
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 # Words after the program's name are its arguments, with or without "--".
 _STOP_AT_COMMAND = {"allow_interspersed_args": False}
+# A shell is one task, which has a terminal and starts once.
+_NOT_FOR_A_SHELL = (
+    "file", "words", "shell", "stdin", "pty", "array", "each_line", "after_each", "output", "error",
+    "retries", "retry_delay", "max_failures", "tolerate", "critical", "straggler_limit",
+)  # fmt: skip
 
 
 @command(
@@ -49,7 +54,8 @@ def submit(check: bool, as_json: bool, **options: Any) -> None:
 
 
 @command(
-    "hopq run --cpus 2 -- make -j2\nhopq run --file regression.toml",
+    "hopq run --cpus 2 -- make -j2\nhopq run --file regression.toml\n"
+    "tar c . | hopq run -i -- gzip > all.tar.gz",
     context_settings=dict(_STOP_AT_COMMAND),
 )
 @job_options
@@ -58,13 +64,35 @@ def run(ctx: click.Context, /, **options: Any) -> int:
     """Run a job, stream its output, and exit with its status.
 
     Ctrl-C cancels it, and a second Ctrl-C forces that. With no cluster set up, it runs on
-    this machine, in a temporary cluster.
+    this machine, in a temporary cluster. It reads stdin only with -i or --pty.
     """
+    return _run_in_foreground(ctx, _spec(**options))
+
+
+@command("hopq shell --gpus 1 --time-limit 2h", context_settings={"allow_extra_args": True})
+@job_options
+@click.pass_context
+def shell(ctx: click.Context, /, **options: Any) -> int:
+    """Open your shell on a node, and exit with its status.
+
+    Typing Enter ~ . detaches. The shell then lives on for the detach timeout, as it does if this
+    command is killed, and `hopq attach` takes it up.
+    """
+    from hopq.specs.workflow import shell_job
+
+    if ctx.args:
+        raise click.UsageError("For a command of your own, use `hopq run --pty -- COMMAND`.")
+    return _run_in_foreground(ctx, shell_job(options), greets=True)
+
+
+shell.params = [each for each in shell.params if each.name not in _NOT_FOR_A_SHELL]
+
+
+def _run_in_foreground(ctx: click.Context, spec: "JobSpec", greets: bool = False) -> int:
     from hopq.terminal import printing
     from hopq.terminal.foreground import ForegroundJob
     from hopq.terminal.process import interrupt_on_termination
 
-    spec = _spec(**options)
     interrupt_on_termination()
     temporary = False
     try:
@@ -77,7 +105,7 @@ def run(ctx: click.Context, /, **options: Any) -> int:
         printing.err(f"hopq: no cluster is set up, so the job runs on {here}, as the node n1")
         cpus = max(detect_cpus(), *(step.cpus or 1 for step in spec.steps))
         client, temporary = ctx.with_resource(temporary_cluster(cpus)), True
-    return ForegroundJob(client, temporary).run(spec)
+    return ForegroundJob(client, temporary, greets=greets).run(spec)
 
 
 def _spec(file: str | None, words: tuple[str, ...], shell: bool, **options: Any) -> "JobSpec":

@@ -47,9 +47,10 @@ from hopq.specs.options import (
     refuse_unknown,
     wire_fields,
 )
-from hopq.specs.workflow import Work, checked_job, local_warnings, with_begin_fixed
+from hopq.specs.workflow import Work, checked_job, local_warnings, shell_job, with_begin_fixed
 
 if TYPE_CHECKING:
+    from hopq.client.attaching import AttachResult
     from hopq.client.forwarding import Forward
     from hopq.client.status import Status
 
@@ -295,6 +296,10 @@ class Client:
         from hopq.specs import job_file
 
         return self.submit(job_file.load(path, chosen))
+
+    def submit_shell(self, **chosen: Unpack[SubmitOptions]) -> "Job":
+        """Submits the user's shell with a terminal, as `hopq shell` does. `attach` takes it up."""
+        return self.submit(shell_job(chosen))
 
     def check(self, command: Work, **chosen: Unpack[SubmitOptions]) -> tuple[str, ...]:
         """Returns the warnings that `submit` would give, or raises its error. Submits nothing."""
@@ -563,14 +568,47 @@ class Client:
         stdin: bytes | BinaryIO = b"",
         stdout: BinaryIO | None = None,
         stderr: BinaryIO | None = None,
+        pty: bool = False,
     ) -> ExecResult:
         """Runs a command beside a running task: on its node, in its folder and environment.
 
         A string runs in the shell. Output is written to `stdout` and `stderr` as it arrives. The
         output of a stream that is not given is returned in the result.
+
+        With `pty` the command gets a terminal, which is joined to this process's stdin and stdout.
         """
         session = ExecSession(self._connection, command, stdin)
-        return session.run(self.task(task), stdout, stderr)
+        if not pty:
+            return session.run(self.task(task), stdout, stderr)
+        if stdin or stdout or stderr:
+            raise InvalidInput("a terminal uses this process's own stdin and stdout", "pty")
+        return session.run_on_terminal(self.task(task))
+
+    def attach(
+        self,
+        task: Id,
+        *,
+        stdin: bytes | BinaryIO | None = None,
+        stdout: BinaryIO | None = None,
+        stderr: BinaryIO | None = None,
+        patient: bool = False,
+        on_wait: Callable[[TaskInfo], None] | None = None,
+        on_start: Callable[[TaskInfo], None] | None = None,
+        on_note: Callable[[str], None] | None = None,
+    ) -> "AttachResult":
+        """Becomes the client of a task that was submitted with `pty` or `stdin`, until it ends.
+
+        A task's terminal is joined to this process's own. For a task with `stdin`, the three
+        streams may be given, and are this process's by default.
+
+        It calls `on_wait` repeatedly until the task starts, and then `on_start`. `on_note` is
+        called with a sentence for the user, possibly on another thread. A session that has begun
+        waits out any outage. With `patient`, so does the time before it.
+        """
+        from hopq.client.attaching import Attacher
+
+        attacher = Attacher(self._connection, task, patient, on_note or _ignore)
+        return attacher.run(stdin, stdout, stderr, on_wait or _ignore, on_start or _ignore)
 
     def forward(
         self,

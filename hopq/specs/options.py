@@ -77,6 +77,7 @@ class UpdateOptions(TypedDict, total=False):
     project: str | None
     reservation: str | None
     preemptible: bool | None
+    detach_timeout: Seconds | None
 
 
 class PerStepOptions(UpdateOptions, total=False):
@@ -84,6 +85,8 @@ class PerStepOptions(UpdateOptions, total=False):
 
     array: str | range | Sequence[int] | None
     each_line: Word | Iterable[Word | int] | None  # a file's path, or the items themselves
+    stdin: bool | None
+    pty: bool | None
 
 
 class JobWideOptions(TypedDict, total=False):

@@ -1,5 +1,6 @@
-"""What a job inherits from the process that submits it: its environment, umask and soft limits."""
+"""What a job inherits from the process that submits it: its environment, limits and terminal."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -11,6 +12,21 @@ from broker.protocol.origin import Origin
 from broker.protocol.text import is_plain
 from hopq import startup
 from hopq.specs import options
+
+
+def terminal_kind() -> str:
+    """Returns this process's TERM. Windows sets none, and its console takes xterm's codes."""
+    return os.environ.get("TERM") or "xterm-256color"
+
+
+def terminal_size() -> tuple[int, int] | None:
+    """Returns the rows and columns of this process's terminal, if it has one with a size."""
+    for descriptor in (0, 1, 2):
+        with contextlib.suppress(OSError, ValueError):
+            columns, rows = os.get_terminal_size(descriptor)
+            if rows and columns:
+                return rows, columns
+    return None
 
 
 class Submitter:

@@ -17,7 +17,7 @@ from hopq.config.system import OS_NAME
 from hopq.errors import InvalidInput
 from hopq.specs import begin, options
 from hopq.specs.options import CommandLine, JobWideOptions, PerStepOptions, SubmitOptions
-from hopq.specs.submitter import Submitter
+from hopq.specs.submitter import Submitter, terminal_kind, terminal_size
 
 Fields = dict[str, Any]
 
@@ -27,6 +27,15 @@ JOINS = tuple(join.value for join in Join)  # `after`, `after_any` and so on
 
 # Stops the reading of lists early, to bound memory. The spec enforces the exact limit, JOB_ITEMS.
 _MOST_ITEMS_READ = 5 * limits.ITEMS
+
+# SHELL may name a shell that the node lacks, or be unset, as from Windows. The account's shell
+# then runs as at a login, unless it is one that refuses logins.
+_USERS_SHELL = (
+    'case $SHELL in *nologin|*false) ;; *) [ -x "$SHELL" ] && exec "$SHELL";; esac; '
+    'SHELL=$(getent passwd "$(id -u)" | cut -d: -f7); '
+    "case $SHELL in *nologin|*false|'') SHELL=/bin/bash;; esac; "
+    '[ -x "$SHELL" ] || SHELL=/bin/sh; export SHELL; exec "$SHELL" -l'
+)
 
 
 class WorkflowStepOptions(PerStepOptions, total=False):
@@ -121,6 +130,11 @@ def checked_job(
         raise InvalidInput(error.reason, error.option) from None
 
 
+def shell_job(chosen: Mapping[str, Any]) -> JobSpec:
+    """Returns the spec for the arguments of `Client.submit_shell`, or raises InvalidInput."""
+    return checked_job(_USERS_SHELL, {**chosen, "name": chosen.get("name") or "shell", "pty": True})
+
+
 def build(
     steps: Sequence[Fields], top: Mapping[str, Any], submitter: Submitter | None = None
 ) -> JobSpec:
@@ -133,6 +147,8 @@ def build(
     top = {key: value for key, value in top.items() if value is not None}
     job = options.wire_fields(_subset(top, JobWideOptions.__annotations__), native=True)
     shared = {key: value for key, value in top.items() if key not in JobWideOptions.__annotations__}
+    if any(step.get("pty", shared.get("pty")) is True for step in steps):
+        shared = merged(_for_terminal(), shared)
     natives = [_target_os(step.get("label"), shared.get("label")) == OS_NAME for step in steps]
     defaults = _defaults(shared, set(natives))
     submitter = submitter or Submitter()
@@ -199,6 +215,12 @@ def local_warnings(job: JobSpec) -> Iterator[str]:
                 "passed on byte for byte; if it is text, save the list as UTF-8"
             )
             return
+
+
+def _for_terminal() -> Fields:
+    """Returns the defaults of a step with `pty`. Only a Linux node can give it a terminal."""
+    kind, size = terminal_kind(), terminal_size()
+    return {"label": {"os": "linux"}, "env": {"TERM": kind}, "terminal_size": size}
 
 
 def _defaults(shared: Fields, natives: set[bool]) -> dict[bool, Fields]:

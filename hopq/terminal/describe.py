@@ -70,6 +70,8 @@ def ending(task: TaskInfo) -> str | None:
         return f"exit code {task.exit_code}"
     if task.cause is Cause.SIGNAL and task.signal:
         return format_signal(task.signal)
+    if task.stop and task.stop.preempted_for and task.state.ended:
+        return f"preempted {task.stop.message}"
     if task.stop and task.state.ended:
         verb = "canceled" if task.cause else "finished"
         return f"{verb} by {task.stop.by}" + (f": {task.stop.message}" if task.stop.message else "")

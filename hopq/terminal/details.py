@@ -195,6 +195,9 @@ def _step_fields(step: StepSpec) -> Fields:
     yield "critical", "yes" if step.critical else None
     yield "straggler limit", f"{step.straggler_limit:g}x" if step.straggler_limit else None
     yield from (("output", step.output), ("error file", step.error))
+    if step.is_interactive:
+        yield "interactive", "in a terminal" if step.pty else "through stdin"
+        yield "detach timeout", describe.duration(step.detach_timeout)
     yield "scratch", "yes" if step.scratch else None
     yield "clean env", "yes" if step.clean_env else None
     yield "pinned", "no" if step.pin is False else None

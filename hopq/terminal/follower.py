@@ -198,12 +198,17 @@ class Follower:
             return
         if not self._has_one_task or task.cause is not Cause.EXIT_CODE:
             printing.err(f"hopq: {task.id} {task.state}: {describe.ending(task)}")
-        status = 128 + task.signal if task.signal else task.exit_code or 1
-        if task.cause is Cause.TIME_LIMIT:
-            status = _TIMED_OUT
-        elif sys.platform != "win32" and status > 255:
-            status = 1  # a Windows task's exit code does not fit, and must not turn into 0
+        status = status_of_failure(task.cause, task.exit_code, task.signal)
         self._statuses.setdefault((bool(step.tolerate), task.cause is Cause.CANCELED), status)
+
+
+def status_of_failure(cause: Cause | None, exit_code: int | None, signal: int | None) -> int:
+    """Returns the exit status that stands for a task which has failed in this way."""
+    if cause is Cause.TIME_LIMIT:
+        return _TIMED_OUT
+    status = 128 + signal if signal else exit_code or 1
+    # A Windows task's exit code may not fit, and must not turn into 0.
+    return status if sys.platform == "win32" or status < 256 else 1
 
 
 def _is_stranded(progress: Progress) -> bool:

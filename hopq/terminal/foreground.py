@@ -5,6 +5,7 @@ import signal
 from collections.abc import Callable, Iterator
 
 from broker.protocol.specs import JobSpec
+from broker.protocol.views import JobDetails
 from hopq.client.client import Client
 from hopq.errors import Unreachable
 from hopq.terminal import printing
@@ -33,12 +34,17 @@ class ForegroundJob:
     """A job that behaves like a foreground process: its output streams, and Ctrl-C cancels it.
 
     `temporary` says that the cluster exists only for this job, so nobody can release it or add
-    nodes.
+    nodes. With `greets`, an interactive task begins with a line that says where it runs.
     """
 
     def __init__(
-        self, client: Client, temporary: bool, on_submit: Callable[[int], None] = lambda _: None
+        self,
+        client: Client,
+        temporary: bool,
+        on_submit: Callable[[int], None] = lambda _: None,
+        greets: bool = False,
     ) -> None:
+        self._greets = greets
         self._on_submit = on_submit
         self._client = client
         self._temporary = temporary
@@ -54,7 +60,7 @@ class ForegroundJob:
                 self._on_submit(job.id)
                 # The job is read back, because the site's defaults apply to it, and its key may
                 # name an earlier job.
-                self._follower = Follower(self._client, job.info(), self._temporary)
+                self._follower = self._follower_for(job.info())
             for warning in job.warnings:
                 if not warning.startswith("it will wait"):  # the follower reports waits itself
                     printing.err(f"hopq: warning: {warning}")
@@ -74,6 +80,13 @@ class ForegroundJob:
                 raise
             hint = f"Job {self._job} goes on; `hopq logs -f {self._job}` follows it again."
             raise Unreachable(error.part, f"{error}\n{hint}") from None
+
+    def _follower_for(self, job: JobDetails) -> Follower:
+        if not job.steps[0].is_interactive:
+            return Follower(self._client, job, self._temporary)
+        from hopq.terminal.sessions import SessionFollower
+
+        return SessionFollower(self._client, job, self._temporary, self._greets)
 
     def _cancel(self, why: str, announce: bool = False, stream: bool = True) -> None:
         """Cancels the job, and waits until it has ended. A second Ctrl-C forces the cancel."""

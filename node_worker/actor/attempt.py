@@ -40,6 +40,7 @@ class LocalAttempt:
     frozen: bool = False
     frozen_at: float | None = None  # when its latest freeze began, if its keeper has said
     freeze_listed_in: int | None = None  # the first heartbeat that has listed that freeze
+    is_detached: bool = False  # it is interactive, and has no client
     limit_revision: int = 0  # of its time limit, so that a late change cannot undo a newer one
     memory_used: int = 0
     sample: Sample | None = None  # the latest, unless the attempt has been frozen since

@@ -59,6 +59,14 @@ class AttemptFrozen:
 
 
 @dataclass(frozen=True, slots=True)
+class ClientChanged:
+    """An interactive attempt has lost its client, has yet to get one, or has got one."""
+
+    seq: int
+    is_detached: bool
+
+
+@dataclass(frozen=True, slots=True)
 class MemoryMeasured:
     """An attempt now uses this many bytes."""
 
@@ -97,7 +105,14 @@ FromScheduler = (
     | Refusal | Reboot | ResultsPage
 )  # fmt: skip
 FromKeeper = (
-    Start | Result | AttemptFrozen | MemoryMeasured | UsageSampled | AttemptDeclined | Shortage
+    Start
+    | Result
+    | AttemptFrozen
+    | ClientChanged
+    | MemoryMeasured
+    | UsageSampled
+    | AttemptDeclined
+    | Shortage
 )
 FromHost = Connected | Tick | HeartbeatConfirmed | HealthChecked | RebootCommandFailed
 WorkerMessage = FromScheduler | FromKeeper | FromHost

@@ -48,6 +48,7 @@ from node_worker.actor.lease import Lease
 from node_worker.actor.messages import (
     AttemptDeclined,
     AttemptFrozen,
+    ClientChanged,
     Connected,
     HealthChecked,
     HeartbeatConfirmed,
@@ -124,6 +125,9 @@ class WorkerActor:
                 self._started(message, now)
             case AttemptFrozen(seq, at):
                 self._frozen(seq, at)
+            case ClientChanged(seq, is_detached):
+                if attempt := self.attempts.running.get(seq):
+                    attempt.is_detached = is_detached
             case MemoryMeasured(seq, memory):
                 self._measured(seq, memory)
             case UsageSampled(seq, at, sample):
@@ -403,6 +407,7 @@ class WorkerActor:
             stopping=tuple(attempt.seq for attempt in running if attempt.stopping),
             forced=tuple(attempt.seq for attempt in running if attempt.forced),
             frozen=tuple(attempt.seq for attempt in frozen),
+            detached=tuple(attempt.seq for attempt in running if attempt.is_detached),
             frozen_for=tuple(max(now - (attempt.frozen_at or now), 0) for attempt in frozen),
             ended=tuple(result.seq for result in results),
             samples=samples.pack(current),

@@ -80,6 +80,8 @@ The modules, from the top down:
     memory_meter        When memory is measured, and when it is reported
     live_usage          Samples an attempt's use, with `usage_sampler`, and its steps in `srun_log`
     attempt_processes   Starts an attempt's processes with their folder, environment and output
+    attachments         The stdin or the terminal of an interactive task, and its client
+    terminal_input      A client's keys and sizes, for a terminal
     attempt_folders     Sees to it that an attempt's private folders are removed
     step_context        What the attempts of a step have in common
     system              One set of names for what `linux` and `windows` each provide
@@ -90,5 +92,6 @@ The modules, from the top down:
     protocol, lines     The types of the lines, and their encoding
     account, errors, layout                 The task's user, `LaunchError`, and the spool's paths
     loopback            Connects to a port of the node itself
+    screen_modes        The modes that output has switched on in a terminal
     side_call           A call on a thread that can be abandoned
 """

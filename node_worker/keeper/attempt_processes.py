@@ -8,7 +8,8 @@ import os
 import time
 
 from node_worker.keeper import results_file, system, user_paths
-from node_worker.keeper.account import OWN
+from node_worker.keeper.account import OWN, SystemAccount
+from node_worker.keeper.attachments import Attachment
 from node_worker.keeper.attempt_folders import AttemptFolders
 from node_worker.keeper.errors import LaunchError
 from node_worker.keeper.lifecycle import Role
@@ -23,10 +24,13 @@ from node_worker.keeper.protocol import (
     StreamName,
 )
 from node_worker.keeper.step_context import StepContext
+from node_worker.keeper.terminal_input import WantedTerminal
 from node_worker.keeper.user_paths import Changes, Launch, UserFiles
 
 _PIDS_SHOWN = 10_000  # so that they fit in one variable
 _STREAMS: tuple[StreamName, ...] = ("stdout", "stderr")
+
+_Ends = tuple[int, int, int]  # of stdin, stdout and stderr
 
 
 class AttemptProcesses:
@@ -47,7 +51,9 @@ class AttemptProcesses:
         tree: system.Tree,
         loop: system.Loop,
         folders: AttemptFolders | None,
+        attachment: Attachment | None,
     ) -> None:
+        self.attachment = attachment  # an interactive attempt has one
         self._context = context
         self._order = order
         self._variables = order["variables"]
@@ -98,14 +104,20 @@ class AttemptProcesses:
             self._complain(f"hopq: on_stop: {error}\n")
         return error
 
-    def spawn_exec(self, command: CommandLine, session: str) -> tuple[int, tuple[int, int, int]]:
+    def spawn_exec(
+        self, command: CommandLine, session: str, terminal: WantedTerminal | None = None
+    ) -> tuple[int, _Ends]:
         """Starts a command for `hopq exec`. Returns its pid and the keeper's ends of its pipes."""
         pids = " ".join(map(str, self.pids()[:_PIDS_SHOWN]))
         launch = self._users_launch(command, {"HOPQ_PIDS": pids, "HOPQ_EXEC": session})
         account = self._context.account
+        if terminal:
+            launch["terminal"] = True
+            changes: Changes = {"TERM": terminal.kind, "LINES": None, "COLUMNS": None}
+            launch["env"] = user_paths.changed(launch["env"], changes)
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             try:
-                given, kept = _three_pipes()
+                given, kept = _terminal_ends(terminal, account) if terminal else _three_pipes()
                 for child_end, own_end in zip(given, kept, strict=True):
                     theirs.callback(os.close, child_end)
                     ours.callback(os.close, own_end)
@@ -144,6 +156,10 @@ class AttemptProcesses:
         return self._script_tail.text() if self._script_tail else ""
 
     def close_output(self, failed: bool) -> bool:
+        # A client that comes too late reads the spool instead, so it is awaited if that has a gap.
+        is_awaited = self.attachment and not self.attachment.has_had_client
+        if is_awaited and not all(each.is_whole for each in self._spooled.values()):
+            return False
         self._is_measured = self._is_measured or self._measure(failed)
         return self._is_measured and (not self._folders or self._folders.remove(self._changes))
 
@@ -165,6 +181,8 @@ class AttemptProcesses:
     def finish(self, result: EndFacts) -> ResultFacts:
         """Closes the spool's files, and returns `result` with the attempt's other facts."""
         self._loop.finish_pipes()
+        if self.attachment:
+            self.attachment.finish(result)
         if self._own_results:
             with contextlib.suppress(OSError):
                 os.unlink(self._own_results)
@@ -200,11 +218,24 @@ class AttemptProcesses:
             elif stream in order:
                 launch["create"][stream] = order[stream]
             else:
-                spooled = self._spooled[stream] = SpooledStream(plan, order, stream)
+                self._spooled[stream] = SpooledStream(plan, order, stream)
+        pipes = self._open_pipes(launch)
+        self.facts["started"] = time.time()
+        self._tree.launch(launch, account, pipes, plan.get("memory", 0))
+
+    def _open_pipes(self, launch: Launch) -> dict[str, int]:
+        """Returns the task's ends of its pipes. Its scripts share all of them but stdin."""
+        account = self._context.account
+        if self.attachment is None:
+            for stream, spooled in self._spooled.items():
                 self._pipes[stream] = self._loop.pipe(spooled.write)
                 account.give_pipe(self._pipes[stream])
-        self.facts["started"] = time.time()
-        self._tree.launch(launch, account, self._pipes, plan.get("memory", 0))
+            return self._pipes
+        if self.attachment.is_terminal:
+            launch["terminal"] = True
+        ends = self.attachment.open(self._spooled, account)
+        self._pipes = {name: end for name, end in ends.items() if name != "stdin"}
+        return ends
 
     def _spawn_on_stop(self, variables: dict[str, str]) -> int:
         launch = self._users_launch(self._context.plan["on_stop"]["command"], variables)
@@ -259,7 +290,7 @@ class AttemptProcesses:
             stderr.write(text.encode(errors="replace"))
 
 
-def _three_pipes() -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+def _three_pipes() -> tuple[_Ends, _Ends]:
     """Makes pipes for stdin, stdout and stderr. Returns the child's ends and the keeper's ends."""
     with contextlib.ExitStack() as undo:
         ends = []
@@ -269,3 +300,19 @@ def _three_pipes() -> tuple[tuple[int, int, int], tuple[int, int, int]]:
                 ends.append(end)
         undo.pop_all()
     return (ends[0], ends[3], ends[5]), (ends[1], ends[2], ends[4])
+
+
+def _terminal_ends(terminal: WantedTerminal, account: SystemAccount) -> tuple[_Ends, _Ends]:
+    """Does what `_three_pipes` does, with a terminal. The keeper's end of stderr stays empty."""
+    master, slave = system.open_terminal(terminal.size, account)
+    with contextlib.ExitStack() as undo:
+
+        def noted(end: int) -> int:
+            undo.callback(os.close, end)
+            return end
+
+        noted(master)
+        given = noted(slave), noted(os.dup(slave)), noted(os.dup(slave))
+        kept = master, noted(os.dup(master)), noted(os.open(os.devnull, os.O_RDONLY))
+        undo.pop_all()
+    return given, kept

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from broker.streams.stream import READ_BYTES, Channel, Stream, StreamEnded
-from node_worker.keeper import lines, system
+from node_worker.keeper import lines, system, terminal_input
 from node_worker.keeper.attempt_processes import AttemptProcesses
 from node_worker.keeper.errors import LaunchError
 from node_worker.keeper.protocol import CommandLine, ExecLine, ExecOutput, ExitedLine, StreamName
@@ -23,6 +23,7 @@ _MAX_AT_ONCE = 16
 _MAX_PER_ATTEMPT = 100_000
 _LIMITS = f"a task takes {_MAX_AT_ONCE} at once, and {_MAX_PER_ATTEMPT} in all"
 _PATIENCE = 15.0  # a command on a stream is killed once its client has been silent for this long
+_PATIENCE_ON_A_TERMINAL = 3600.0  # its user's laptop may be asleep
 _LINE_BYTES = 2**15
 _SIGKILL = 9
 _FLUSH_TIMEOUT = 10.0
@@ -35,8 +36,8 @@ class _Client(Protocol):
 
     read_bytes: int  # the most that `send_output` takes
 
-    def input(self) -> Iterator[bytes]:
-        """Yields the command's input. Each piece has been written when the next is asked for."""
+    def input(self, pipe: int) -> Iterator[bytes]:
+        """Yields the input for `pipe`. Each piece has been written when the next is asked for."""
 
     def send_output(self, name: StreamName, data: bytes) -> None: ...
 
@@ -49,7 +50,7 @@ class _StreamClient:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
 
-    def input(self) -> Iterator[bytes]:
+    def input(self, pipe: int) -> Iterator[bytes]:
         for record in self._stream:
             if record.channel == Channel.END_OF_DATA:
                 return
@@ -62,6 +63,11 @@ class _StreamClient:
     def finish(self, ending: ExitedLine) -> None:
         self._stream.send_now(Channel.EXIT, {k: v for k, v in ending.items() if k != "op"})
         self._stream.close()
+
+
+class _TerminalClient(_StreamClient):
+    def input(self, pipe: int) -> Iterator[bytes]:
+        return terminal_input.keys_from(self._stream, pipe)
 
 
 class _PollingClient:
@@ -79,7 +85,7 @@ class _PollingClient:
         self._peer_lock = threading.Lock()
         peer.settimeout(_FOR_EVER)
 
-    def input(self) -> Iterator[bytes]:
+    def input(self, pipe: int) -> Iterator[bytes]:
         while data := self.queued.get():
             yield data
             self._send({"op": "taken", "size": len(data)})
@@ -135,7 +141,7 @@ class _ExecSession:
 
     def _feed_input(self, pipe: int) -> None:
         with contextlib.suppress(OSError, StreamEnded), open(pipe, "wb") as sink:
-            for data in self._client.input():
+            for data in self._client.input(pipe):
                 sink.write(data)
                 sink.flush()
 
@@ -160,16 +166,21 @@ class ExecSessions:
         self, stream: Stream, request: dict[str, Any], processes: AttemptProcesses
     ) -> None:
         """Starts the command of a new stream. Raises LaunchError if it is refused."""
-        client, command = _StreamClient(stream), checked_command(request.get("command"))
+        command = checked_command(request.get("command"))
+        terminal = terminal_input.wanted_in(request)
+        client = _TerminalClient(stream) if terminal else _StreamClient(stream)
+        if terminal:
+            with contextlib.suppress(StreamEnded):
+                stream.send_now(Channel.READY, {"is_first": True})
         try:
-            session = self._start(client, command, stream.name, processes)
+            session = self._start(client, command, stream.name, processes, terminal)
         except LaunchError as error:
             if not error.exit_code:
                 raise
             with contextlib.suppress(StreamEnded):
                 client.finish({"op": "exited", "exit_code": error.exit_code, "error": str(error)})
             return
-        stream.patience = _PATIENCE
+        stream.patience = _PATIENCE_ON_A_TERMINAL if terminal else _PATIENCE
         stream.when_ended(partial(self._kill, session))
 
     def begin(self, peer: socket.socket, request: ExecLine, processes: AttemptProcesses) -> None:
@@ -240,11 +251,16 @@ class ExecSessions:
         self.running.clear()
 
     def _start(
-        self, client: _Client, command: CommandLine, name: str, processes: AttemptProcesses
+        self,
+        client: _Client,
+        command: CommandLine,
+        name: str,
+        processes: AttemptProcesses,
+        terminal: terminal_input.WantedTerminal | None = None,
     ) -> _ExecSession:
         if len(self.running) >= _MAX_AT_ONCE:
             raise LaunchError(_LIMITS, 0)
-        pid, pipes = processes.spawn_exec(command, name)
+        pid, pipes = processes.spawn_exec(command, name, terminal)
         try:
             self.running[pid] = _ExecSession(client, pid, pipes)
         except RuntimeError as error:

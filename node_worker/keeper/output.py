@@ -66,6 +66,10 @@ class SpooledStream:
         self._stream = stream
         self._tail = Tail()
 
+    @property
+    def is_whole(self) -> bool:
+        return not self._dropped
+
     def write(self, data: bytes) -> None:
         self._tail.write(data)
         kept = 0

@@ -101,6 +101,9 @@ class PlanLine(TypedDict):
     folder_variables: NotRequired[list[str]]
     login: NotRequired[bool]  # whether to add the variables of a login, where `env` lacks them
     scratch: NotRequired[bool]  # whether each attempt gets a scratch folder
+    # An interactive step has one of these two. See `attachments`.
+    stdin: NotRequired[Literal[True]]
+    terminal: NotRequired[Sequence[int] | None]  # its first rows and columns, if they are known
     # Soft resource limits, by names such as "stack" for RLIMIT_STACK. -1 means unlimited.
     limits: NotRequired[Mapping[str, int]]
     umask: int
@@ -321,6 +324,14 @@ class FrozenLine(TypedDict):
     at: NotRequired[float | None]  # on the clock of leases; a keeper of 0.1.0 does not say
 
 
+class ClientLine(TypedDict):
+    """Says whether an interactive attempt lacks a client: at a change, and to each new worker."""
+
+    op: Literal["client"]
+    seq: int
+    is_detached: bool
+
+
 class MeasuredLine(TypedDict):
     op: Literal["measured"]
     seq: int
@@ -354,7 +365,9 @@ class HelloLine(TypedDict):
     forced: NotRequired[bool]
 
 
-AttemptReply = StartedLine | EndedLine | DeclinedLine | FrozenLine | MeasuredLine | SampledLine
+AttemptReply = (
+    StartedLine | EndedLine | DeclinedLine | FrozenLine | ClientLine | MeasuredLine | SampledLine
+)
 Reply = HelloLine | AttemptReply
 
 

@@ -13,6 +13,7 @@ from broker.streams.frames import TASK_ENDED
 from broker.streams.stream import Stream
 from node_worker.keeper import layout, lines, system
 from node_worker.keeper.account import OWN, SystemAccount
+from node_worker.keeper.attachments import attachment_for
 from node_worker.keeper.attempt_folders import AttemptFolders
 from node_worker.keeper.attempt_processes import AttemptProcesses
 from node_worker.keeper.errors import LaunchError, is_disk_full
@@ -25,6 +26,7 @@ from node_worker.keeper.protocol import (
     AdoptedLine,
     AdoptLine,
     AttemptOrder,
+    ClientLine,
     EndedLine,
     ExecLine,
     ExitedLine,
@@ -102,6 +104,7 @@ class Keeper:
         self._usage = LiveUsage(tree)
         self._report_start_at: float | None = None  # None once the start has been reported
         self._reported_frozen = False
+        self._reported_client: ClientLine | None = None  # to the present worker
         # Just after a start nothing can be due before this time, which saves a call of `_advance`.
         self._first_due: float | None = None
 
@@ -175,7 +178,7 @@ class Keeper:
         # The previous worker's unread orders are dropped, so none of them can outdate the hello.
         if self._worker and self._worker is not peer:
             self._drop(self._worker)
-        self._worker = peer
+        self._worker, self._reported_client = peer, None
         self._meter.report_again()
         hello: HelloLine = {"op": "hello", "unrecorded": self._unrecorded, "can": _FEATURES}
         hello["has_tickets"] = bool(self._tickets)
@@ -251,7 +254,10 @@ class Keeper:
         if self._context.folders:
             note = layout.folder_note(self._spool, self._name, order["seq"])
             folders = AttemptFolders(self._context, self._tree, note)
-        processes = AttemptProcesses(self._context, order, self._tree, self._loop, folders)
+        attachment = attachment_for(self._plan, self._loop, self._tickets.call_soon)
+        processes = AttemptProcesses(
+            self._context, order, self._tree, self._loop, folders, attachment
+        )
         try:
             if self._unrecorded:
                 self._record(self._unrecorded)
@@ -334,6 +340,8 @@ class Keeper:
             self._finish(processes.finish(lifecycle.result))
             return due
         due = min(due, self._report_changes(self._current, now))
+        if processes.attachment:
+            due = min(due, processes.attachment.advance(now))
         if lifecycle.phase in LIVE:
             due = min(due, self._meter.due)
         if lifecycle.phase is LifecyclePhase.LAUNCH:
@@ -379,6 +387,11 @@ class Keeper:
         if lifecycle.is_frozen and not self._reported_frozen:
             self._tell({"op": "frozen", "seq": seq, "at": lifecycle.frozen_at})
         self._reported_frozen = lifecycle.is_frozen
+        if (attachment := processes.attachment) and self._report_start_at is None:
+            line: ClientLine = {"op": "client", "seq": seq, "is_detached": attachment.is_detached}
+            if line != self._reported_client:
+                self._reported_client = line
+                self._tell(line)
         if (used := self._meter.take_change(lifecycle.phase in LIVE)) is not None:
             self._tell({"op": "measured", "seq": seq, "memory": used})
         return due
@@ -426,6 +439,11 @@ class Keeper:
         match request.get("kind"):
             case "exec":
                 self._exec_sessions.begin_on_stream(stream, request, self._running_processes())
+            case "attach":
+                _, processes, lifecycle = self._current
+                if not (processes.attachment and lifecycle.has_started):
+                    raise LaunchError("its task is not interactive, or has not started")
+                processes.attachment.attach(stream, request)
             case "watch":
                 self._forwards.watch(stream)
             case "connect" if self._current.lifecycle.phase in LIVE:

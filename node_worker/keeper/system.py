@@ -20,6 +20,7 @@ if sys.platform == "win32":
         kill,
         terminate,
     )
+    from node_worker.keeper.windows.terminal import open_terminal, resize_terminal
     from node_worker.keeper.windows.tree import Tree
     from node_worker.keeper.windows.users import find_account
 else:
@@ -37,6 +38,7 @@ else:
         kill,
         terminate,
     )
+    from node_worker.keeper.linux.terminal import open_terminal, resize_terminal
     from node_worker.keeper.linux.tree import Tree
 
 __all__ = [
@@ -54,7 +56,9 @@ __all__ = [
     "is_alive",
     "kill",
     "listen",
+    "open_terminal",
     "release",
+    "resize_terminal",
     "start_keeper",
     "sweep",
     "terminate",

@@ -68,6 +68,7 @@ class Launch(TypedDict):
     folder_variables: NotRequired[list[str]]  # see `PlanLine`
     cpu_list: NotRequired[Sequence[int]]  # absent: any of the keeper's CPUs
     limits: NotRequired[Mapping[str, int]]  # see `PlanLine`
+    terminal: NotRequired[bool]  # whether stdin is a terminal, which is to control the new session
 
 
 class LaunchOutcome(NamedTuple):

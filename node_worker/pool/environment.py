@@ -68,6 +68,8 @@ def of(launch: Launch, thread_count: int) -> StepEnvironment:
     if step.cwd and "PWD" in env and (step.cwd != source.folder or not is_inherited):
         env["PWD"] = step.cwd
     folders = [name for name in _FOLDERS if is_inherited and name in env and name not in given]
+    if step.pty:  # programs would believe these rather than the terminal, which can be resized
+        env = {name: value for name, value in env.items() if name not in ("LINES", "COLUMNS")}
     threads.fit(env, thread_count)
     env |= given
     if "\0" in "".join(env) + "".join(env.values()):  # the wire's escapes begin with NUL

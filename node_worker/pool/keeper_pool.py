@@ -15,6 +15,7 @@ from node_worker.actor.effects import DiscardProcesses, KeeperOrder, StartProces
 from node_worker.actor.messages import (
     AttemptDeclined,
     AttemptFrozen,
+    ClientChanged,
     FromKeeper,
     MemoryMeasured,
     Shortage,
@@ -155,6 +156,8 @@ class KeeperPool:
                 message = Start.model_validate(reply["facts"])
             case "frozen":
                 message = AttemptFrozen(reply["seq"], reply.get("at"))
+            case "client":
+                message = ClientChanged(reply["seq"], reply["is_detached"])
             case "measured":
                 message = MemoryMeasured(reply["seq"], reply["memory"])
             case "sampled":

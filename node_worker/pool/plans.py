@@ -83,6 +83,10 @@ def plan(
     }
     if line["warn_signal"] and step.warn_target:
         line["warn_signal"]["target"] = step.warn_target
+    if step.pty:
+        line["terminal"] = step.terminal_size
+    elif step.stdin:
+        line["stdin"] = True
     if step.scratch:
         line["scratch"] = True
     if step.clean_env and sys.platform != "win32":

@@ -118,7 +118,7 @@ def test_a_bad_timeout_is_refused_before_anything_is_changed(running):
 
 def test_the_choices_in_the_help_are_the_real_ones():
     assert tuple(State) == command.STATES
-    assert tuple(Cause) == (*command.CAUSES, Cause.PREEMPTED)  # no task ends or is held with that
+    assert tuple(Cause) == command.CAUSES
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,13 @@ after_failure = "b"
 name = "d"
 after_any = "a, b"
 always = true
+partition = "spare"
+project = "vision"
+reservation = "course"
+preemptible = true
+stdin = false
+pty = false
+detach_timeout = "8h"
 """
 A = '[[step]]\nname = "a"\ncommand = "x"\n'
 B = A.replace('"a"', '"b"')
@@ -297,7 +304,10 @@ def test_a_mistake_is_named_with_its_place(load, text, message):
 def test_every_option_of_submit_and_of_the_models_is_a_key():
     flags = {option.name for option in submit.params} - {"file", "check", "as_json", "words"}
     assert flags | {"command", "step"} == set(job_file.TOP_KEYS) == set(SCHEMA["properties"])
-    of_step = set(StepSpec.model_fields) - {"items", "items_of"} | {"each_line", "shell"}
+    of_step = set(StepSpec.model_fields) - {"items", "items_of", "terminal_size"} | {
+        "each_line",
+        "shell",
+    }
     assert of_step == set(job_file.STEP_KEYS) == set(SCHEMA["definitions"]["step"]["properties"])
     not_options = {"steps", "umask", "soft_limits", "added_env"}
     assert set(JobSpec.model_fields) - not_options <= set(job_file.TOP_KEYS)

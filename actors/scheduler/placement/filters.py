@@ -104,6 +104,8 @@ def why_unsuitable(needs: Needs, node: NodeTraits) -> Iterator[str]:
             yield f"without the label {key}={value}"
     if needs.new_options and node.level < features.WORKER_FROM:
         yield f"with a worker too old for {' and '.join(needs.new_options)}"
+    if "--pty" in needs.new_options and ("os", "windows") in node.labels:
+        yield "running Windows, which has no --pty"
     if needs.cpus > node.cpus:
         yield f"with fewer than {in_words(CPUS, needs.cpus)}"
     if needs.memory > node.memory:

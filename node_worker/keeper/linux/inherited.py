@@ -1,7 +1,8 @@
-"""What a command inherits from the process that starts it: its CPUs and its soft limits.
+"""What a command inherits from the process that starts it: its CPUs, limits and terminal.
 
-`posix_spawn` can set neither. So the starter takes them on for the moment of the spawn, unless a
-limit is so low that it could harm the starter. Such a command is started by a fork instead.
+`posix_spawn` can set none of these. So the starter takes the CPUs and the soft limits on for the
+moment of the spawn. If a limit is so low that it could harm the starter, or if the command has a
+terminal, it is started by a fork instead.
 """
 
 import contextlib
@@ -28,11 +29,12 @@ _UNLIMITED = 2**63
 class Inherited:
     """The CPUs and limits of one command. As a context, it applies them and then undoes them."""
 
-    def __init__(self, cpus: Sequence[int], limits: Mapping[str, int]) -> None:
+    def __init__(self, cpus: Sequence[int], limits: Mapping[str, int], terminal: bool) -> None:
         self._cpus = cpus
+        self.has_terminal = terminal
         # For each limit that must change: its number, its new value, and its soft and hard values.
         self._changes: list[tuple[int, int, int, int]] = []
-        self.is_harmless = True
+        self.is_harmless = not terminal
         for name, wanted in limits.items():
             if (number := getattr(resource, f"RLIMIT_{name.upper()}", None)) is None:
                 continue

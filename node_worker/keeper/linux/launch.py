@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from node_worker.keeper.linux import terminal
 from node_worker.keeper.linux.inherited import Inherited
 from node_worker.keeper.user_paths import Launch
 
@@ -68,7 +69,7 @@ def shell_for(env: dict[str, str]) -> list[str]:
 
 
 def _inherited(what: Launch) -> Inherited:
-    return Inherited(what.get("cpu_list", ()), what.get("limits", {}))
+    return Inherited(what.get("cpu_list", ()), what.get("limits", {}), what.get("terminal", False))
 
 
 def _streams(stdin: int | None, stdout: int, stderr: int) -> _Streams:
@@ -119,6 +120,8 @@ def _exec(
         os.set_inheritable(end, False)
         os.dup2(end, number)
         os.set_inheritable(number, True)
+    if inherited.has_terminal:
+        terminal.take_control()
     for each in (*_RESET_SIGNALS, signal.SIGTERM, signal.SIGINT):
         signal.signal(each, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

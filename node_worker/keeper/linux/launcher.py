@@ -59,7 +59,7 @@ class _Channel:
 
     def receive(self) -> tuple[Any, list[int]]:
         """Waits for the next value and its descriptors. Raises EOFError."""
-        data, descriptors, _, _ = socket.recv_fds(self.socket, _READ_BYTES, 2)
+        data, descriptors, _, _ = socket.recv_fds(self.socket, _READ_BYTES, 3)
         while data:
             self._unread += data
             if (value := self._take()) is not None:
@@ -170,10 +170,10 @@ def _serve(channel: _Channel, account: SystemAccount, keeper: int) -> None:
 def _run_task(
     channel: _Channel, what: Launch, launching: Launching, keeper: int, wake_after: float
 ) -> None:
-    def spawn(command: CommandLine, env: dict[str, str], _: int | None, out: int, err: int) -> int:
+    def spawn(command: CommandLine, env: dict[str, str], *streams: Any) -> int:
         if os.getppid() != keeper:  # it was killed while a mount hung, and its guard with it
             os._exit(0)
-        return launch.start(what, command, env, None, out, err)
+        return launch.start(what, command, env, *streams)
 
     result, files, changes = launching.start(spawn, login.environment)
     if isinstance(result, LaunchError):

@@ -47,11 +47,21 @@ class Loop:
         keeper once for each pipe, and once more with SIGCHLD.
         """
         reader, writer = os.pipe()
+        self.add_pipe(reader, writer, on_data)
+        return writer
+
+    def add_pipe(self, reader: int, writer: int, on_data: Callable[[bytes], None]) -> None:
+        """Does what `pipe` does, with ends that exist already, such as a terminal's."""
         os.set_blocking(reader, False)
         read = partial(_read, reader, on_data)
         self._pipes[reader] = writer, read
         self._add(reader, read)
-        return writer
+
+    def pause_pipe(self, writer: int, is_paused: bool) -> None:
+        """Stops reading a pipe in `wait`, or goes on. A paused pipe can still be drained."""
+        for reader, (end, _) in self._pipes.items():
+            if end == writer:
+                self._poll.modify(reader, 0 if is_paused else select.POLLIN)
 
     def drain_pipes(self) -> None:
         """Passes on all that has been written so far."""

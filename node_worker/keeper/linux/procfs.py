@@ -129,6 +129,14 @@ def state(pid: int) -> str | None:
         return None
 
 
+def ignores(pid: int, number: int) -> bool:
+    """Returns whether a process ignores a signal. This never waits for the process."""
+    try:
+        return bool(int(_field(read(f"/proc/{pid}/status"), b"SigIgn"), 16) >> number - 1 & 1)
+    except (OSError, IndexError):
+        return False
+
+
 def stat(pid: int) -> Stat | None:
     try:
         status, path = read(f"/proc/{pid}/status"), f"/proc/{pid}/stat"

@@ -26,7 +26,7 @@ from functools import partial
 from node_worker.keeper import loopback, user_paths
 from node_worker.keeper.account import SystemAccount
 from node_worker.keeper.errors import LaunchError
-from node_worker.keeper.linux import connector, launch, memory, procfs
+from node_worker.keeper.linux import connector, launch, memory, procfs, terminal
 from node_worker.keeper.linux.cgroup import Cgroup
 from node_worker.keeper.linux.cpuset import Cpuset
 from node_worker.keeper.linux.exec_processes import ExecProcesses
@@ -41,6 +41,7 @@ from node_worker.keeper.user_paths import Launch, Launching, LaunchOutcome, Pipe
 assert sys.platform != "win32"
 
 _FREEZE_ROUNDS = 100
+_SHELLS_STOP_WITHIN = 0.25  # well within what the scheduler waits after a lease
 _PROMPT_LAUNCH = 0.005  # a quicker launch does not wake the keeper, which looks a little later
 _ABANDON_AFTER = 1.0  # see `Tree._doomed`
 
@@ -80,6 +81,8 @@ class Tree:
         self._stopped: list[Process] = []  # frozen with SIGSTOP, parents first
         self._cgroup_frozen = False
         self._is_launcher_frozen = False  # from a freeze during a launch, until the thaw
+        self._has_terminal = False  # whether the task was launched on a terminal
+        self._hang_up: terminal.HangUp | None = None  # from its stop signal until that is done
         self._cpu_time = 0.0
         self._peak_memory = 0
         self._measurement: Measurement | None = None  # the latest of this attempt
@@ -100,6 +103,7 @@ class Tree:
         if limit and self._name:
             self._limit, self._name = memory.MemoryLimit.create(self._name, self._cgroup), None
         self._restrict_cpus(what)
+        self._has_terminal = "terminal" in what
         is_local = self._local_paths.covers(what, account)
         launcher = None if is_local else self._launcher_for(account)
         self.get_ready()
@@ -240,6 +244,9 @@ class Tree:
             self._has_children = self._any_child_counts()
         if self._execs.being_killed:
             self._execs.keep_killing()
+        if self._hang_up and self._hang_up.is_due():
+            self._hang_up = None
+            self.signal("HUP")
         return ended
 
     def alive(self) -> bool:
@@ -250,7 +257,7 @@ class Tree:
 
         An adopted process sends no SIGCHLD, and its children must be traced before it exits.
         """
-        if not self._adopted:
+        if not (self._adopted or self._hang_up):
             return 1.0
         return 0.01 if stopping else 0.2
 
@@ -258,10 +265,15 @@ class Tree:
         return [each.pid for each in self._task_members()]
 
     def signal(self, name: str, *, wake: bool = False, only: int | None = None) -> None:
-        """Signals every process of the task, or `only` that pid. `wake` continues stopped ones."""
+        """Signals every process of the task, or `only` that pid. `wake` continues stopped ones.
+
+        Only the stop signal has `wake`. On a terminal, a hang-up follows it.
+        """
         number = getattr(signal, f"SIG{name}", signal.SIGTERM)  # BREAK is Windows's word for it
-        me = os.getpid()
-        for each in self._task_members():
+        me, members = os.getpid(), self._task_members()
+        if wake and self._has_terminal:
+            self._hang_up = terminal.HangUp(members)
+        for each in members:
             if only not in (None, each.pid):
                 continue
             if each.parent == me:  # its pid is not reused until this process has reaped it
@@ -291,6 +303,7 @@ class Tree:
         self._leave_cgroup()
         frozen = self._cgroup.pids() if self._set_cgroup_frozen(True) and self._cgroup else set()
         seen: set[Process] = set()
+        patient_until = procfs.clock() + _SHELLS_STOP_WITHIN
         for _ in range(_FREEZE_ROUNDS):  # until no new process has appeared
             fresh = [m for m in self._members() if m.process not in seen and m.pid not in frozen]
             if not fresh:
@@ -300,6 +313,7 @@ class Tree:
                 if each.state != "T":  # a process that was stopped already stays so after a thaw
                     self._stopped.append(each.process)
                     procfs.send(each.process, signal.SIGSTOP)
+                    terminal.let_shell_stop(each.pid, patient_until)
 
     def thaw(self) -> None:
         # Children first, or a shell would wake to find its child stopped, and go on without it.
@@ -336,7 +350,8 @@ class Tree:
             self._doomed = dict.fromkeys(procfs.own_children().intersection(self._doomed), 0.0)
         while self._forked:
             self._forked.popitem()[1].close()
-        self._outcome = self._measured = self._removed = None
+        self._outcome = self._measured = self._removed = self._hang_up = None
+        self._has_terminal = False
         self._stopped.clear()
         self._adopted.clear()
         self._offered.clear()

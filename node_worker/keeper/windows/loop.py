@@ -23,6 +23,7 @@ class _Pipe:
     """A named pipe, because Windows cannot wait for an anonymous one. A read is always pending."""
 
     def __init__(self, on_data: Callable[[bytes], None]) -> None:
+        self.is_paused = False
         self._on_data = on_data
         name = rf"\\.\pipe\hopq-{os.urandom(16).hex()}"
         mode = (
@@ -91,6 +92,14 @@ class Loop:
         self._pipes.append(_Pipe(on_data))
         return self._pipes[-1].writer
 
+    def add_pipe(self, reader: int, writer: int, on_data: Callable[[bytes], None]) -> None:
+        raise OSError("Windows can wait only for the pipes that `pipe` makes")
+
+    def pause_pipe(self, writer: int, is_paused: bool) -> None:
+        for pipe in self._pipes:
+            if pipe.writer == writer:
+                pipe.is_paused = is_paused
+
     def drain_pipes(self) -> None:
         for pipe in self._pipes:
             for _ in range(_DRAIN_READS):
@@ -110,10 +119,11 @@ class Loop:
         # The network's event says only that something has changed, not that all has been read.
         timeout = 0 if self._readable() else min(max(timeout, 0), 3600)
         handles = [self._termination, events.child_ended(), self._network]
-        handles += [pipe.pending.event for pipe in self._pipes if pipe.pending]
+        pipes = [pipe for pipe in self._pipes if not pipe.is_paused]
+        handles += [pipe.pending.event for pipe in pipes if pipe.pending]
         woken_by = _winapi.WaitForMultipleObjects(handles, False, math.ceil(timeout * 1000))
         self._terminated |= woken_by == _winapi.WAIT_OBJECT_0
-        for pipe in self._pipes:
+        for pipe in pipes:
             pipe.read()
         for sock in self._readable():
             if sock in self._handlers:  # an earlier handler may have closed it
