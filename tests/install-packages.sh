@@ -10,7 +10,7 @@ rabbitmq=rabbitmq-server missing=
 [ -e /etc/profile.d/modules.sh ] || missing="$missing environment-modules"
 # Each is a program, and the package that has it.
 for need in chromium:chromium promtool:prometheus gcc:gcc ip:iproute2 openssl:openssl \
-    systemd-analyze:systemd npm:npm firefox-esr:firefox-esr mpirun:openmpi-bin; do
+    systemd-analyze:systemd npm:npm firefox-esr:firefox-esr mpirun:openmpi-bin vim:vim; do
     command -v "${need%:*}" >/dev/null || missing="$missing ${need#*:}"
 done
 [ -n "$rabbitmq$missing" ] || exit 0

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from pydantic import ValidationError
 
+from broker.protocol import requests as rq
 from broker.protocol.attempts import STREAMS, StreamName
 from broker.protocol.base import Model
 from broker.protocol.states import Cause, State
@@ -125,6 +126,7 @@ class Attacher:
 
     def _has_terminal(self) -> bool:
         task = self._look()
+        self._connection.ask(rq.FindOutput, rq.OutputPlace, of=task.id)  # it refuses a stranger
         of = targets.selector(task)
         step = listings.job(self._connection, of.job, of.step, True).steps[0]
         if not step.is_interactive:

@@ -15,6 +15,7 @@ from hopq.errors import HopqError, Refused, Unsupported
 from hopq.terminal import describe, printing
 from hopq.terminal.follower import CannotRun, Follower, status_of_failure
 
+_WORTH_REPORTING = 0.5  # a shorter wait is not reported
 _RECORDED_WITHIN = 3.0  # how long a command waits for the scheduler to hear of the task's end
 
 
@@ -72,6 +73,7 @@ class _Session:
         self._greets = greets
         self._can_detach = can_detach and bool(self._step.pty)
         self._reported: Reason | None = None
+        self._quiet_until = time.monotonic() + _WORTH_REPORTING
         self._handlers = contextlib.ExitStack()
 
     def run(self, on_wait: Callable[[TaskInfo], None], is_patient: bool) -> int:
@@ -98,6 +100,8 @@ class _Session:
 
     def report_wait(self, task: TaskInfo, advice: str = "") -> None:
         """Says why the task waits, once for each reason, since the details keep changing."""
+        if time.monotonic() < self._quiet_until:
+            return
         if (waiting := task.waiting) and waiting.reason is not self._reported:
             self._reported = waiting.reason
             forecast = f"; {text}" if (text := describe.forecast(waiting)) else ""

@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 from broker.streams.end import KEEP_ALIVE
+from broker.streams.frames import TASK_ENDED
 from broker.streams.stream import Channel, Stream, StreamEnded
 from node_worker.keeper import system, terminal_input
 from node_worker.keeper.account import SystemAccount
@@ -79,7 +80,7 @@ class Attachment(ABC):
     def finish(self, result: EndFacts) -> None:
         """Sends the attempt's result. Call this when the loop has drained and closed its pipes."""
         if self._stream and self.is_detached and result.get("cause") == "canceled":
-            self._stream.abort("its task has ended")  # so that the keeper does not wait for it
+            self._stream.abort(TASK_ENDED)  # so that the keeper does not wait for it
         elif self._stream:
             _end(self._stream, result)
 

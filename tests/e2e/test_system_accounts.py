@@ -133,6 +133,11 @@ def test_a_forwarded_connection_is_made_as_the_owner_even_for_an_administrator(s
             assert [row[7] for row in rows if row[1:3] == ends] == [str(ALICE)]
 
 
+def test_a_terminal_belongs_to_the_tasks_owner_alone(site):
+    shown = site.run("stat -c '%u %a' $(tty) > /dev/tty", pty=True)
+    assert shown == f"{ALICE} 600\r\n"
+
+
 def test_keepers_serve_one_user_each(site):
     keepers = [site.run("echo $PPID", user=user) for user in ("alice", "bob", "alice")]
     assert keepers[0] == keepers[2] != keepers[1]

@@ -121,7 +121,7 @@ def _read(reader: int, on_data: Callable[[bytes], None]) -> bool:
     """Reads once without waiting, and returns whether there was any data."""
     try:
         data = os.read(reader, _READ_BYTES)
-    except BlockingIOError:
+    except OSError:  # EAGAIN, or EIO from a terminal that nobody has open
         return False
     if data:
         on_data(data)
