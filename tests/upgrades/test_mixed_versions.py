@@ -2,6 +2,7 @@
 
 import pytest
 
+from hopq import Refused
 from tests.support.releases import TODAY
 
 
@@ -15,3 +16,11 @@ def test_jobs_run_and_can_be_steered_with_an_old(old, released, cluster, rabbit)
     cluster.start_worker("n1", env=worker.env)
     assert cluster.client.node("n1").release == worker.version
     client.run("use_everything.py", cluster)
+    if old == "worker":
+        job = cluster.submit(["sleep", "600"])
+        cluster.until_task(job, state="running")
+        assert [task.usage for task in cluster.client.top(job)] == [None]
+        with pytest.raises(Refused, match="too old to sample"):
+            cluster.client.usage_history(job)
+        cluster.client.cancel(job)
+        cluster.wait(job)

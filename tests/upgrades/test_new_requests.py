@@ -23,5 +23,8 @@ def test_an_old_scheduler_is_not_asked_for_what_it_would_ignore(released, cluste
     for name in ("partition", "project"):
         with pytest.raises(hopq.Refused, match="too old to list jobs by partition or project"):
             client.jobs(**{name: "any"})
+    for ask in (client.top, client.usage_history):
+        with pytest.raises(hopq.Refused, match="too old to say what running tasks use"):
+            ask(job)
     assert client.job(job) == before
     assert [each.changed for each in client.cancel(state="queued")] == [True]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.waiting import until
 from tests.windows.node import shell_task, task
 from tests.windows.wine import PYTHON, program, windows_path
 
@@ -196,3 +197,12 @@ def test_a_task_reads_its_upstream_results(win):
     first = win.submit(task("exit_with", 3))
     entries = json.loads(win.output_of(task("show_results"), after_any=[first.partition("_")[0]]))
     assert [(entry["id"], entry["exit_code"]) for entry in entries] == [(first, 3)]
+
+
+def test_a_running_task_shows_what_its_processes_use(win):
+    hog, client = win.submit(task("hog", "40", "60")), win.cluster.client
+    usage = until(lambda: (now := client.task(hog).usage) and now.memory > 100 * 2**20 and now)
+    assert usage.peak_memory >= usage.memory
+    assert client.usage_history(hog).points[-1].memory > 100 * 2**20
+    client.cancel(hog, force=True)
+    assert win.cluster.ended_task(hog).cpu_time >= usage.cpu_time - 0.01
