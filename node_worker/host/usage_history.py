@@ -47,6 +47,7 @@ async def _ask(seq: int, socket_path: str) -> UsageHistoryLine | None:
             reader, writer = await asyncio.open_connection(sock=sock, limit=_LONGEST_LINE)
             with contextlib.closing(writer):
                 writer.write(lines.pack({"op": "get_usage_history", "seq": seq}))
+                writer.write_eof()  # a keeper of release 0.1.0 then hangs up, and is not waited for
                 found = lines.LineReader[UsageHistoryLine]().feed(await reader.readline())
                 return found[0] if found else None
     return None

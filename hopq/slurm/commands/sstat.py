@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from hopq.client.client import Client
+from hopq.errors import Unreachable
 from hopq.slurm.errors import SlurmError, quoted
 from hopq.slurm.listing import step_records
 from hopq.slurm.listing.columns import AccountingTable, OutputField
@@ -70,7 +71,14 @@ def _chosen(
 
     A job with no such call gives its batch step, where Slurm would print nothing.
     """
-    steps = step_records.steps_of(record, step_records.sruns_so_far(client, record))
+    try:
+        sruns = step_records.sruns_so_far(client, record)
+    except Unreachable as error:
+        if error.part != "node":
+            raise
+        print(f"sstat: error: problem getting the steps of {record.id}: {error}", file=sys.stderr)
+        return
+    steps = step_records.steps_of(record, sruns)
     running = [step for step in steps if step.ended is None]
     if number is not None:
         yield from (step for step in running if step.number == number)
