@@ -19,7 +19,7 @@ from broker.protocol import graph, limits
 from broker.protocol.graph import Join
 from broker.protocol.ids import JobId, Selector
 from broker.protocol.requests import CheckJob, Refuse, Request, Submit, Update
-from broker.protocol.specs import JobSpec, StepOptions
+from broker.protocol.specs import JobSpec, StepOptions, interactive_conflict
 from broker.protocol.units import format_size
 
 _NO_PARENT = "it cannot wait for a job that is not there: "
@@ -52,6 +52,8 @@ def check_job(spec: JobSpec, journal: StateReader, settings: SchedulerSettings) 
     """Makes the checks of a submitted job that do not depend on who submits it."""
     for step in spec.steps:
         _check_node_lists(step)
+        if conflict := interactive_conflict(step, len(spec.steps)):
+            raise Refuse("invalid", conflict)
     _check_results_size(spec, _check_parents(spec, journal), settings)
 
 

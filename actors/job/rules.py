@@ -1,22 +1,26 @@
 """Checks that an update, or a requeue with new options, keeps to the site's rules."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from actors.job.step import Step
 from actors.model import policy
 from actors.model.settings import SchedulerSettings
 from broker.protocol.requests import Refuse
-from broker.protocol.specs import StepOptions, given
+from broker.protocol.specs import StepOptions, given, interactive_conflict
 
 
 def check_rules(
-    steps: Iterable[Step], changes: StepOptions, is_admin: bool, settings: SchedulerSettings
+    steps: Sequence[Step], changes: StepOptions, is_admin: bool, settings: SchedulerSettings
 ) -> None:
     """Raises Refuse if the changes would make one of the steps break a rule.
 
     A rule counts only if the changes touch it. So a step that an administrator has let go beyond a
     limit, or that was accepted under other settings, can still be changed in other ways.
     """
+    if steps and (first := steps[0].spec).is_interactive:  # such a step is its job's only one
+        changed = first.model_copy(update=given(changes, StepOptions))
+        if conflict := interactive_conflict(changed):
+            raise Refuse("invalid", conflict)
     wanted = {k: v for k, v in given(changes, StepOptions).items() if k in policy.OPTIONS}
     distinct = {(policy.ruled_options(s.spec), s.record.own_limit): s for s in steps if wanted}
     for step in distinct.values():

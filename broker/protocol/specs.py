@@ -363,9 +363,6 @@ class JobSpec(JobOptions):
     @model_validator(mode="after")
     def _check_graph(self) -> Self:
         graph.check(self.steps)
-        for step in self.steps:
-            if step.is_interactive:
-                _check_interactive(step, len(self.steps))
         seen: dict[JobId, Join] = {}
         for join, parent in self.joins():
             if seen.setdefault(parent, join) is not join:
@@ -400,16 +397,20 @@ class JobSpec(JobOptions):
         return self.model_copy(update={"env": None, "steps": tuple(steps)})
 
 
-def _check_interactive(step: StepSpec, steps: int) -> None:
+def interactive_conflict(step: StepSpec, steps: int = 1) -> str | None:
+    """Returns why an interactive step cannot have its options, in a job with this many steps."""
+    if not step.is_interactive:
+        return None
     flag = "--pty" if step.pty else "--stdin"
     if steps > 1 or step.array:
-        raise ValueError(f"a job with {flag} has one task, so it takes no array and no other step")
+        return f"a job with {flag} has one task, so it takes no array and no other step"
     if step.retries:
-        raise ValueError(f"a task with {flag} takes no --retries, since its input is not kept")
+        return f"a task with {flag} takes no --retries, since its input is not kept"
     if step.pty and (step.output or step.error):
-        raise ValueError("a task with --pty writes to its terminal, and not to --output or --error")
+        return "a task with --pty writes to its terminal, and not to --output or --error"
     if step.pty and (step.label or {}).get("os") == "windows":
-        raise ValueError("a Windows node has no --pty; use a Linux node, or --stdin")
+        return "a Windows node has no --pty; use a Linux node, or --stdin"
+    return None
 
 
 def _joins(spec: StepSpec | JobSpec) -> list[tuple[Join, Any]]:

@@ -42,7 +42,7 @@ def exec_(task: str, words: tuple[str, ...], shell: bool, no_stdin: bool, pty: b
     from hopq.terminal import printing
     from hopq.terminal.process import interrupt_on_termination
 
-    interrupt_on_termination()
+    interrupt_on_termination("SIGQUIT")  # so that a raw terminal is restored
     if pty and no_stdin:
         raise click.UsageError("Give --pty or --no-stdin, but not both.")
     client, command_line = connect(), command_from(words, shell)

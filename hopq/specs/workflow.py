@@ -10,7 +10,7 @@ from broker.protocol import codec, graph, limits, sendable
 from broker.protocol import requests as rq
 from broker.protocol.base import first_problem, quote
 from broker.protocol.graph import BadGraph, Join
-from broker.protocol.specs import JobSpec, StepSpec
+from broker.protocol.specs import JobSpec, StepSpec, interactive_conflict
 from broker.protocol.text import from_wire
 from broker.protocol.units import format_size
 from hopq.config.system import OS_NAME
@@ -278,6 +278,9 @@ def _validated_job(fields: Fields) -> JobSpec:
             reason = reason.replace(f"the step '{name}' ", "it ", 1)
             raise InvalidStep(reason, str(cause.key), cause.step, name) from None
         raise InvalidInput(reason, str(place[0]) if place else None) from None
+    for step in job.steps:
+        if conflict := interactive_conflict(step, len(job.steps)):
+            raise InvalidInput(conflict)
     request = rq.Submit.model_construct(id="", job=job)
     size = len(codec.encode(request)) + 1_000  # allows for the id and the reply address
     if size > limits.JOB_BYTES and (too_large := sendable.oversize(request)):

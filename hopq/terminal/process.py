@@ -24,12 +24,12 @@ def tolerant_streams() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def interrupt_on_termination() -> None:
+def interrupt_on_termination(*others: str) -> None:
     """Makes SIGTERM and the loss of the terminal raise KeyboardInterrupt, as Ctrl-C does.
 
-    Under `nohup`, SIGHUP stays ignored.
+    Under `nohup`, SIGHUP stays ignored. `others` names further signals.
     """
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK", *others):
         number = getattr(signal, name, None)
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
             signal.signal(number, signal.default_int_handler)

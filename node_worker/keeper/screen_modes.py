@@ -10,7 +10,8 @@ The codes are those of xterm, which other terminals share.
 import re
 
 _LONGEST_CODE = 64
-_CODE = re.compile(
+# The patterns are compiled at their first use, since most keepers never have a terminal.
+_CODE = (
     rb"\x1b(?:\[\?(?P<numbers>[0-9;]{1,60})(?P<switch>[hl])"
     rb"|(?P<keypad>[=>])|\((?P<charset>[0B])|(?P<reset>c)"
     rb"|\[(?:(?P<style>[0-9;:]{0,60})m|(?P<margins>[0-9;]{0,20})r|4(?P<insert>[hl])"
@@ -32,7 +33,7 @@ _USUALLY_ON = (7, 25)
 # Arrow keys, reverse video, origin, the alternate screen, the mouse, focus, pasting, and updates.
 _USUALLY_OFF = (1, 5, 6, 9, 47, 1047, 1049, *range(1000, 1007), 1015, 1016, 2004, 2026)
 # The codes that make a terminal type an answer: for its kind, its cursor, its modes or its colors.
-_QUESTION = re.compile(
+_QUESTION = (
     rb"\x1b(?:\[(?:[>=]?0?c|\??[56]n|>0?q|\?u|\?4m|\??[0-9]+\$p|(?:1[3-9]|2[01])t)"
     rb"|\][0-9;a-z]{1,20};\?(?:\x07|\x1b\\)|P[+$]q[^\x1b]{0,200}\x1b\\)"
 )
@@ -48,7 +49,7 @@ class ScreenModes:
 
     def follow(self, output: bytes) -> None:
         output, end = self._unfinished + output, 0
-        for code in _CODE.finditer(output):
+        for code in re.finditer(_CODE, output):
             self._note(code)
             end = code.end()
         start = output.rfind(b"\x1b", max(end, len(output) - _LONGEST_CODE))
@@ -87,4 +88,4 @@ class ScreenModes:
 
 def without_questions(output: bytes) -> bytes:
     """Returns old output without the codes whose answers would now arrive as stray keys."""
-    return _QUESTION.sub(b"", output)
+    return re.sub(_QUESTION, b"", output)

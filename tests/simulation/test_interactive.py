@@ -94,3 +94,10 @@ def test_a_terminal_goes_to_no_windows_node():
     piped, shell = stage.submit(1, stdin=True), stage.submit_job(step("", pty=True))
     assert stage.until_ended(piped).state == "finished"
     assert "running Windows, which has no --pty" in stage.task(shell).waiting.detail
+
+
+def test_neither_a_submit_nor_an_update_gives_a_terminal_an_option_that_it_cannot_have():
+    session = Session()
+    assert "has one task" in session.submit_job(step("", pty=True, array="1-2")).reason
+    refused = session.do(rq.Update, session.id, changes={"output": "/tmp/log"})
+    assert "not to --output" in refused.error

@@ -62,10 +62,10 @@ class Wine:
         argv = ["wine", *map(str, words)]
         return subprocess.Popen(argv, env=self._env | (env or {}), **pipes | options)
 
-    def run(self, *words, status=0, **options):
+    def run(self, *words, status=0, input=None, **options):
         with self.start(*words, **options) as process:
             try:
-                out, err = process.communicate(timeout=2 * PATIENCE)
+                out, err = process.communicate(input, timeout=2 * PATIENCE)
             finally:
                 process.kill()
         assert process.returncode == status, (process.returncode, out, err.decode(errors="replace"))

@@ -16,8 +16,8 @@ FAILED = "FAILED"
 REQUEUED = "REQUEUED"
 LIVE = frozenset({PENDING, RUNNING, COMPLETING})
 
-# Only an earlier attempt is PREEMPTED or REQUEUED. No job here is ever in the other states from
-# SUSPENDED on, but a filter may name them.
+# Only an earlier attempt is REQUEUED, or PREEMPTED unless it is interactive. No job here is ever in
+# the other states from SUSPENDED on, but a filter may name them.
 CODES = {
     PENDING: "PD", RUNNING: "R", COMPLETING: "CG", COMPLETED: "CD", CANCELLED: "CA", FAILED: "F",
     "TIMEOUT": "TO", "NODE_FAIL": "NF", "OUT_OF_MEMORY": "OOM",

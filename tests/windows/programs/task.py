@@ -53,6 +53,11 @@ def litter():
     print(json.dumps([os.environ[name] for name in ("HOPQ_SCRATCH", "TEMP", "TMP", "TMPDIR")]))
 
 
+def copy_stdin():
+    while data := sys.stdin.buffer.read1():
+        sys.stdout.buffer.write(data)
+
+
 def every_byte(times):
     sys.stdout.buffer.write(bytes(range(256)) * int(times))
     sys.stderr.buffer.write(b"one\ntwo\r\n")
