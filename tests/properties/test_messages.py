@@ -32,7 +32,7 @@ FAMILIES = {
 _FITTING = {
     "v": 1, "task": "1_1", "of": "1", "ids": ["1"], "signal": "TERM", "array": "1", "memory": 2**30,
     "stop_signal": "TERM", "warn_signal": "USR1@1s", "tolerate": "1", "password_hash": "A" * 48,
-    "indices": "1",
+    "indices": "1", "ticket": "a" * 24,
 }  # fmt: skip
 _PLAIN = {"integer": 1, "number": 1.0, "boolean": False, "string": "abcd", "null": None}
 

@@ -85,14 +85,17 @@ def test_stale_figures_are_withheld_and_fresh_ones_come_back(stage, fault, mend)
 def test_a_frozen_task_has_no_figures_and_its_freeze_is_no_part_of_the_next(stage):
     (node,) = stage.nodes
     node.cut_off()
-    assert stage.world.run(100, until=lambda: not stage.ran["1_0"][0].runs)
+    (process,) = stage.ran["1_0"]
+    while process.runs:
+        process.keeper.advance()  # a real keeper samples up to the freeze, with no renewals
+        stage.world.run(0.5)
     _, receive = stage.hold_back(node, "answer")
     node.reconnect(mend=True)
     stage.world.run(3)
     ((task,), _) = running(stage)
     assert (task.node_state, task.frozen, task.usage) == ("up", True, None)
     node.receive = receive
-    assert stage.world.run(10, until=lambda: stage.ran["1_0"][0].runs)
+    assert stage.world.run(10, until=lambda: process.runs)
     stage.world.run(5)
     assert stage.task(1).usage.cpus == 2
 
