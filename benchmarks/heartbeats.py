@@ -3,6 +3,7 @@
 The scheduler's host and the workers' actors run in this process with no broker, on a made-up clock.
 """
 
+import gc
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -126,10 +127,14 @@ class _BusyFleet:
         self._intake.add(Delivery(addresses.SCHEDULER, codec.encode(request), _USER))
 
     def _process(self) -> float:
-        began = time.process_time()
-        while self._intake:
-            self._host.process(self._intake.next_batch(), self._clock())
-        return time.process_time() - began
+        gc.disable()  # a collection would walk the workers' objects too
+        try:
+            began = time.process_time()
+            while self._intake:
+                self._host.process(self._intake.next_batch(), self._clock())
+            return time.process_time() - began
+        finally:
+            gc.enable()
 
     def _deliver(self) -> None:
         while self._published:

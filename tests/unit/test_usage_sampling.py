@@ -1,14 +1,20 @@
 """The keeper's samples, its history of them, and its log of the steps of `srun`."""
 
+import select
 import socket
+import threading
 from itertools import pairwise
 
 import pytest
 
 from broker.protocol import samples
 from broker.protocol.attempts import SrunStepFacts
+from hopq.slurm.steps.accounting import StepAccount
+from hopq.slurm.steps.ranks import Outcome
+from node_worker.keeper.account import OWN
 from node_worker.keeper.live_usage import has_room
 from node_worker.keeper.srun_log import SrunLog
+from node_worker.keeper.task_socket import TaskSocket
 from node_worker.keeper.usage_sampler import UsageSampler
 
 
@@ -113,3 +119,28 @@ def test_a_malformed_line_changes_nothing(line):
     before = repr(log.steps())
     log.note(line, 11)
     assert repr(log.steps()) == before
+
+
+class _Loop(dict):
+    """The part of a keeper's loop that a task's socket uses. The real one takes over signals."""
+
+    watch, forget = dict.__setitem__, dict.__delitem__
+
+
+def test_a_step_with_the_longest_name_is_recorded_through_another_users_socket(tmp_path):
+    log, loop, path = SrunLog(), _Loop(), str(tmp_path / "keeper")
+    listening = TaskSocket(path, OWN, loop, None, lambda line: log.note(line, 1))
+
+    def run_a_step():
+        account = StepAccount({"HOPQ_KEEPER": path})
+        account.begin(7, "\N{ROCKET}" * 500, 2, 2)
+        account.end(Outcome(3, 0, 1.5, 100))
+
+    srun = threading.Thread(target=run_a_step)
+    srun.start()
+    while srun.is_alive():
+        for ready in select.select(list(loop), [], [], 0.01)[0]:
+            loop[ready]()
+    listening.close()
+    (step,) = log.steps()
+    assert (step["number"], step["name"], step["exit_code"]) == (7, "\N{ROCKET}" * 64, 3)
