@@ -20,11 +20,11 @@ from benchmarks.harness import ROOT, Bench, BenchCluster, NotDone, wait_until
 from broker import topology
 from broker.protocol.views import TaskInfo
 from broker.rabbitmq.blocking import new_connection
-from broker.streams.frames import DATA_BYTES
 from broker.streams.stream import READ_BYTES, Channel, Stream
 from hopq.client.streams import Ticket
 from hopq.config import credentials
 
+DATA_BYTES = 120 * 2**10  # of a bare message, which then fills one frame of AMQP
 _KEYSTROKES = 300
 _TYPING_PAUSE = 0.005
 _IDLE_SESSIONS = 16

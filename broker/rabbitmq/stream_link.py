@@ -17,7 +17,7 @@ from broker.rabbitmq.blocking import cut_off_after, new_connection, translate_er
 from broker.transport import AccessDenied, BrokerAway, NoStreams
 
 _AMQP_HEARTBEAT = 5  # either side gives the connection up after twice this silence
-_WRITE_TIMEOUT = 20.0
+_WRITE_TIMEOUT = 10.0
 _READ_TIMEOUT = 0.05  # for the rest of an AMQP frame that has begun to arrive
 _MESSAGES_PER_TURN = 8
 # Windows keep a queue far below these. A sender that ignores them pushes out the oldest frames.

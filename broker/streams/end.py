@@ -6,7 +6,8 @@ Offsets
 
 Windows
     A receiver names the offset up to which it has room, and raises it as its reader consumes
-    bytes. So a slow reader holds the writer back, and an end holds about two windows at most.
+    bytes. So a slow reader holds the writer back, and each direction holds little more than a
+    window, at its two ends together.
 
 Repair
     An end numbers its segments, and echoes the highest number that it has received. If an echo
@@ -17,9 +18,10 @@ Repair
 
 from collections import deque
 
+from broker.streams.byte_queue import ByteQueue
 from broker.streams.frames import DATA, DATA_BYTES, PROBE, Segment
 
-WINDOW = 2**20  # part of the protocol, since each end assumes it until it hears a `limit`
+WINDOW = 2**21  # part of the protocol, since each end assumes it until it hears a `limit`
 KEEP_ALIVE = 3.0  # an end is never silent for longer
 
 _NEVER = float("inf")
@@ -39,15 +41,15 @@ class StreamEnd:
         self._window = window
         self._data_bytes = data_bytes
 
-        self._unacked = bytearray()  # every byte that has been written, from `_acked` on
         self._acked = 0
-        self._next = 0  # the offset of the next byte to send
+        self._unacked = ByteQueue()  # the bytes from `_acked` on that have been sent
+        self._unsent = ByteQueue()  # the bytes that follow those
         self._limit = window  # the highest that the other end has named
         self._serial = 0
         # The serial and the end offset of each segment with bytes that no echo has covered.
         self._in_flight: deque[tuple[int, int]] = deque()
 
-        self.unread = bytearray()  # the bytes that have arrived; only `read` may remove them
+        self.unread = ByteQueue()  # the bytes that have arrived; removing some makes room for more
         self._received = 0
         self._echo = 0
         self._told_ack, self._told_limit = 0, window
@@ -59,12 +61,12 @@ class StreamEnd:
     @property
     def room(self) -> int:
         """How many more bytes a writer may write. A writer that exceeds this must bound itself."""
-        return self._window - len(self._unacked)
+        return min(self._limit, self._acked + self._window) - self._next - len(self._unsent)
 
     @property
     def is_flushed(self) -> bool:
         """Whether the other end has acknowledged everything that has been written."""
-        return not self._unacked
+        return not (self._unacked or self._unsent)
 
     @property
     def due(self) -> float:
@@ -75,14 +77,7 @@ class StreamEnd:
         return min(self._speak_by, self._probe_at)
 
     def write(self, data: bytes) -> None:
-        self._unacked += data
-
-    def read(self, size: int) -> bytes:
-        """Removes up to `size` bytes from `unread`, which makes room for more."""
-        with memoryview(self.unread) as view:
-            data = bytes(view[:size])
-        del self.unread[:size]
-        return data
+        self._unsent.append(data)
 
     def reconnected(self, now: float) -> None:
         """Probes at once, because segments may have been lost in either direction."""
@@ -90,7 +85,7 @@ class StreamEnd:
 
     def take(self, segment: Segment, now: float) -> None:
         """Takes in a segment from the other end."""
-        if segment.ack > self._acked + len(self._unacked):
+        if segment.ack > self._next + len(self._unsent):
             return  # no honest end acknowledges bytes that were never written
         was_silent, self.heard = now - self.heard > _SILENCE, now
         self._echo = max(self._echo, segment.serial)
@@ -99,7 +94,7 @@ class StreamEnd:
             self.reconnected(now)
         if (skip := self._received - segment.offset) >= 0:
             fresh = segment.data[skip : skip + self._window - len(self.unread)]
-            self.unread += fresh
+            self.unread.append(fresh)
             self._received += len(fresh)
         if segment.kind == PROBE:
             self._speak_by = now
@@ -113,24 +108,26 @@ class StreamEnd:
         kind, offset, data = DATA, self._next, b""
         self._serial += 1
         if size := self._sendable:
-            start = offset - self._acked
-            with memoryview(self._unacked) as view:
-                data = bytes(view[start : start + size])
-            self._next += size
+            data = self._unsent.take(size)
+            self._unacked.append(data)
             self._in_flight.append((self._serial, self._next))
         if now >= self._probe_at:
             kind, self._probe_at = PROBE, _NEVER
             self._probe_pause = min(2 * self._probe_pause, KEEP_ALIVE)
-        if self._unacked:
+        if not self.is_flushed:
             self._probe_at = min(self._probe_at, now + self._probe_pause)
         self._speak_by = now + KEEP_ALIVE
         ack, limit = self._told_ack, self._told_limit = self._received, self._own_limit
         return Segment(kind, self._serial, self._echo, ack, limit, offset, data)
 
     @property
+    def _next(self) -> int:
+        """The offset of the next byte to send."""
+        return self._acked + len(self._unacked)
+
+    @property
     def _sendable(self) -> int:
-        end = min(self._acked + len(self._unacked), self._limit)
-        return max(min(end - self._next, self._data_bytes), 0)
+        return min(len(self._unsent), self._limit - self._next, self._data_bytes)
 
     @property
     def _own_limit(self) -> int:
@@ -139,12 +136,13 @@ class StreamEnd:
     def _take_acknowledgement(self, segment: Segment, now: float) -> None:
         self._limit = max(self._limit, segment.limit)
         if segment.ack > self._acked:
-            del self._unacked[: segment.ack - self._acked]
-            self._acked, self._next = segment.ack, max(self._next, segment.ack)
+            self._unsent.drop(max(segment.ack - self._next, 0))  # they were only late, not lost
+            self._unacked.drop(segment.ack - self._acked)
+            self._acked = segment.ack
             self._probe_pause = _FIRST_PROBE
-            self._probe_at = now + _FIRST_PROBE if self._unacked else _NEVER
+            self._probe_at = _NEVER if self.is_flushed else now + _FIRST_PROBE
         while self._in_flight and self._in_flight[0][1] <= self._acked:
             self._in_flight.popleft()
         if self._in_flight and self._in_flight[0][0] <= segment.echo:
             self._in_flight.clear()
-            self._next = self._acked
+            self._unsent.put_back(self._unacked)

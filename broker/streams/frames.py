@@ -7,7 +7,9 @@ import struct
 from typing import NamedTuple
 
 TICKET_BYTES = 12  # of a ticket's id, which is written in hexadecimal everywhere else
-DATA_BYTES = 120 * 2**10  # the most in one frame, so that it fits in one frame of AMQP
+# The most in one frame. It fits in one frame of AMQP, and larger frames are slower: they leave the
+# CPU's cache, and the C library maps fresh memory for each copy.
+DATA_BYTES = 120 * 2**10
 EVERY_STREAM = 2**32 - 1  # a RESET with this number ends the ticket itself
 TASK_ENDED = "its task has ended"  # the reason for which most tickets end
 
@@ -18,7 +20,7 @@ RESET = 2  # the sender has forgotten the stream, and `data` says why
 
 _VERSION = 1
 _HEADER = struct.Struct(f"!BB{TICKET_BYTES}sIQQQQQ")
-_LENGTH = struct.Struct("!I")
+FRAME_BYTES = _HEADER.size + DATA_BYTES
 
 
 class Segment(NamedTuple):
@@ -30,7 +32,7 @@ class Segment(NamedTuple):
     ack: int = 0  # the sender has received every byte before this offset
     limit: int = 0  # the sender has room for the bytes before this offset
     offset: int = 0  # where `data` begins
-    data: bytes = b""
+    data: bytes | memoryview = b""
 
 
 def pack(ticket: str, number: int, segment: Segment) -> bytes:
@@ -45,7 +47,7 @@ def reset(ticket: str, number: int, reason: str) -> bytes:
 
 def name_of(frame: bytes) -> tuple[str, int] | None:
     """Returns a frame's ticket and the number of its stream, or None if it is no valid frame."""
-    if not _HEADER.size <= len(frame) <= _HEADER.size + DATA_BYTES:
+    if not _HEADER.size <= len(frame) <= FRAME_BYTES:
         return None
     version, kind, ticket, number = _HEADER.unpack_from(frame)[:4]
     return (ticket.hex(), number) if version == _VERSION and kind <= RESET else None
@@ -54,25 +56,4 @@ def name_of(frame: bytes) -> tuple[str, int] | None:
 def segment_of(frame: bytes) -> Segment:
     """Returns the segment in a frame that `name_of` has accepted."""
     _, kind, _, _, serial, echo, ack, limit, offset = _HEADER.unpack_from(frame)
-    return Segment(kind, serial, echo, ack, limit, offset, frame[_HEADER.size :])
-
-
-# Between a worker and a keeper, frames follow one another on a socket, each after its length.
-
-
-def with_length(frame: bytes) -> bytes:
-    return _LENGTH.pack(len(frame)) + frame
-
-
-def take_frames(buffer: bytearray) -> list[bytes]:
-    """Removes the whole frames from the start of `buffer`, and returns them."""
-    found, start = [], 0
-    with memoryview(buffer) as view:
-        while (body := start + _LENGTH.size) <= len(view):
-            end = body + _LENGTH.unpack_from(view, start)[0]
-            if end > len(view):
-                break
-            found.append(bytes(view[body:end]))
-            start = end
-    del buffer[:start]
-    return found
+    return Segment(kind, serial, echo, ack, limit, offset, memoryview(frame)[_HEADER.size :])

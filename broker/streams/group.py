@@ -94,7 +94,7 @@ class StreamGroup:
         segment = frames.segment_of(frame)
         with self._lock:
             if segment.kind == frames.RESET:
-                self._take_reset(number, segment.data[:2000].decode(errors="replace"))
+                self._take_reset(number, str(segment.data[:2000], "utf-8", "replace"))
             elif stream := self._streams.get(number) or self._admit(number):
                 stream.end.take(segment, self._clock())
                 stream.drop_refused_input()

@@ -11,14 +11,15 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from broker.streams.end import WINDOW, StreamEnd
+from broker.streams.frames import DATA_BYTES
 
 if TYPE_CHECKING:  # a keeper imports it only if it gets a stream
     import threading
 
-RECORD_BYTES = WINDOW // 2  # a longer record could wait for ever for room in the window
-READ_BYTES = 2**18  # how much an endpoint should ask of its pipe or socket at a time
-
 _HEADER = struct.Struct("!BI")
+
+RECORD_BYTES = WINDOW // 2  # a longer record could wait for ever for room in the window
+READ_BYTES = DATA_BYTES - _HEADER.size  # an endpoint reads this much at a time, to fill one frame
 
 
 class Channel(IntEnum):
@@ -134,8 +135,8 @@ class Stream:
             self.changed.wait_for(lambda: self._has_record() or self._is_deaf, timeout)
             if self._refusal is None and self._has_record():
                 due = self.end.due
-                channel, size = _HEADER.unpack(self.end.read(_HEADER.size))
-                record = Record(channel, self.end.read(size))
+                channel, size = _HEADER.unpack(self.end.unread.take(_HEADER.size))
+                record = Record(channel, self.end.unread.take(size))
                 if self.end.due < due:
                     self._wake()
                 if channel != Channel.CLOSE:
@@ -164,7 +165,7 @@ class Stream:
 
     def drop_refused_input(self) -> None:
         if self._refusal is not None:
-            self.end.read(len(self.end.unread))
+            self.end.unread.drop(len(self.end.unread))
 
     def close(self, reason: str = "") -> None:
         """Ends the stream once the other end has everything that was sent. It returns at once."""
@@ -208,7 +209,7 @@ class Stream:
         unread = self.end.unread
         if len(unread) < _HEADER.size:
             return False
-        size: int = _HEADER.unpack_from(unread)[1]
+        size: int = _HEADER.unpack(unread.peek(_HEADER.size))[1]
         if size > RECORD_BYTES:
             self.abort("the other end sent a record that is too long")
             return False

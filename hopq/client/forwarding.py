@@ -6,7 +6,6 @@ attempt. The port stays open from one attempt to the next, and closes when the t
 
 import contextlib
 import errno
-import os
 import selectors
 import socket
 import threading
@@ -229,7 +228,11 @@ def _listen(port: int) -> list[socket.socket]:
                 listeners[0].close()
                 raise
     except OSError as error:
-        why = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+        why = (
+            "it is in use"
+            if error.errno == errno.EADDRINUSE
+            else str(error.strerror).partition(" (")[0]
+        )
         raise Refused(
             f"cannot listen on this machine's port {port}: {why}; name another, or 0 for any"
         ) from None

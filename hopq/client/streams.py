@@ -20,7 +20,7 @@ from broker.streams.stream import Stream
 from broker.streams.waker import Waker
 from broker.transport import AccessDenied, BrokerAway, NoStreams, StreamLink, backoff
 from hopq.client.connection import SchedulerConnection
-from hopq.errors import Forbidden, HopqError, Refused, Unreachable, Unsupported
+from hopq.errors import Forbidden, HopqError, NotFound, Refused, Unreachable, Unsupported
 
 _CONNECT_TIMEOUT = 5.0
 _SILENCE = 2.5 * KEEP_ALIVE  # after this the node counts as away, and the scheduler is asked why
@@ -61,10 +61,13 @@ class Ticket:
         self._is_closed = threading.Event()
         link = self._first_link(connection.timeout)
         try:
-            self._account = self._ask(connection, is_check=False)
+            reply = self._ask(connection, is_check=False)
+            if reply.error is not None:
+                raise (Unsupported if reply.unsupported else Refused)(printable(reply.error))
         except BaseException:
             link.close()
             raise
+        self._account = reply.account
         self._waker = Waker()
         self._group = StreamGroup(self._id, time.monotonic, self._waker.wake)
         self._pump = threading.Thread(target=self._run, args=(link,), daemon=True)
@@ -111,10 +114,10 @@ class Ticket:
     def _broker_away(self, why: object) -> Unreachable:
         return Unreachable("broker", f"the broker at {self._endpoint} is away: {why}")
 
-    def _ask(self, connection: SchedulerConnection, is_check: bool) -> str:
-        """Asks for the ticket, or checks that it still holds. Returns the node's account."""
+    def _ask(self, connection: SchedulerConnection, is_check: bool) -> rq.TicketReply:
+        """Asks for the ticket, or checks that it still holds."""
         task = self._task
-        reply = connection.ask(
+        return connection.ask(
             rq.GetTicket,
             rq.TicketReply,
             of=task.id,
@@ -122,9 +125,6 @@ class Ticket:
             ticket=self._id,
             is_check=is_check,
         )
-        if reply.error is not None:
-            raise (Unsupported if reply.unsupported else Refused)(printable(reply.error))
-        return reply.account
 
     # The pump's thread.
 
@@ -199,12 +199,13 @@ class Ticket:
         """Ends the ticket if the cluster says that it is over. That news may have been lost."""
         with contextlib.closing(SchedulerConnection(self._endpoint, _CONNECT_TIMEOUT)) as own:
             try:
-                self._ask(own, is_check=True)
-            except Refused as error:
-                if not isinstance(error, Forbidden):  # which may be the broker's passing refusal
-                    self._group.end(str(error))
+                reason = self._ask(own, is_check=True).error
+            except NotFound:  # its job has been purged
+                reason = frames.TASK_ENDED
             except HopqError:
-                pass
+                reason = None
+        if reason is not None:
+            self._group.end(printable(reason))
         self._is_closed.wait(_SILENCE)
 
     def _note(self, trouble: Unreachable | None) -> None:

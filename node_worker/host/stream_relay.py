@@ -12,10 +12,9 @@ import contextlib
 import logging
 import queue
 import selectors
-import socket
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from broker.connect import open_stream_link
 from broker.endpoint import Endpoint
@@ -24,8 +23,8 @@ from broker.protocol.addresses import Address
 from broker.protocol.node_messages import GrantTicket
 from broker.protocol.requests import TicketReply
 from broker.streams import frames
+from broker.streams.frame_socket import FrameSocket
 from broker.streams.frames import TASK_ENDED
-from broker.streams.stream import READ_BYTES
 from broker.streams.waker import Waker
 from broker.transport import AccessDenied, BrokerAway, NoStreams, StreamLink, backoff
 from node_worker.keeper import layout, lines, system
@@ -35,6 +34,7 @@ from node_worker.spool.tickets import Ticket, TicketFiles
 log = logging.getLogger("hopq.worker")
 
 _MAX_TICKETS = 400
+_MAX_FOR_ONE_USER = 200
 _MAX_UNSENT = 4 * 2**20  # for one ticket; further frames are dropped until its keeper reads
 _CONNECT_TIMEOUT = 5.0
 _RETRY_KEEPER = 0.5
@@ -46,11 +46,9 @@ class _Route:
     """A ticket, and the connection to its keeper."""
 
     ticket: Ticket
-    keeper: socket.socket | None = None
+    keeper: FrameSocket | None = None
     retry_at: float = 0.0
     is_accepted: bool = False  # the keeper has read the first line, so frames may follow
-    unread: bytearray = field(default_factory=bytearray)
-    unsent: bytearray = field(default_factory=bytearray)
 
 
 class StreamRelay:
@@ -214,7 +212,7 @@ class StreamRelay:
                 error = "another client has a ticket with this id"
         elif isinstance(outcome, TicketReply):
             return outcome
-        elif len(self._routes) >= _MAX_TICKETS:
+        elif self._is_full_for(order.user):
             error = "its node has too many streams; try again in a moment"
         else:
             try:
@@ -224,6 +222,10 @@ class StreamRelay:
                 return TicketReply(id=order.request, error=why, unsupported=True)
             self._routes[outcome.id] = _Route(outcome)
         return TicketReply(id=order.request, account=self._endpoint.user, error=error)
+
+    def _is_full_for(self, user: str) -> bool:
+        own = sum(route.ticket.user == user for route in self._routes.values())
+        return own >= _MAX_FOR_ONE_USER or len(self._routes) >= _MAX_TICKETS
 
     def _tend_routes(self, link: StreamLink, now: float) -> None:
         for route in list(self._routes.values()):
@@ -236,21 +238,18 @@ class StreamRelay:
     def _connect(self, route: _Route, link: StreamLink) -> None:
         ticket = route.ticket
         try:
-            route.keeper = system.connect(layout.control_socket(self._spool, ticket.keeper))
+            sock = system.connect(layout.control_socket(self._spool, ticket.keeper))
         except (ConnectionRefusedError, FileNotFoundError, ProcessLookupError):
             self._end(route)
-            link.send(
-                Address(ticket.address), frames.reset(ticket.id, frames.EVERY_STREAM, TASK_ENDED)
-            )
+            last = frames.reset(ticket.id, frames.EVERY_STREAM, TASK_ENDED)
+            link.send(Address(ticket.address), last)
             return
         except OSError:
             return
-        self._selector.register(route.keeper, selectors.EVENT_READ, route)
-        try:
-            route.keeper.sendall(lines.pack({"op": "ticket", "seq": ticket.seq, "id": ticket.id}))
-            route.keeper.setblocking(False)
-        except OSError:
-            self._hang_up(route)
+        with contextlib.suppress(OSError):  # the first read will show it
+            sock.sendall(lines.pack({"op": "ticket", "seq": ticket.seq, "id": ticket.id}))
+        route.keeper = FrameSocket(sock)
+        self._selector.register(sock, selectors.EVENT_READ, route)
 
     def _pass_to_keepers(self, arrived: list[tuple[str | None, bytes]]) -> None:
         is_shared = self._endpoint.kind == "embedded"  # only its owner can reach that broker
@@ -258,32 +257,20 @@ class StreamRelay:
             route = self._routes.get((frames.name_of(frame) or ("",))[0])
             if route is None or not (sender == route.ticket.account or is_shared):
                 continue
-            if route.keeper and len(route.unsent) < _MAX_UNSENT:
-                route.unsent += frames.with_length(frame)
+            if route.keeper and len(route.keeper.unsent) < _MAX_UNSENT:
+                route.keeper.queue(frame)
                 self._write_keeper(route)
 
     def _write_keeper(self, route: _Route) -> None:
-        if route.keeper is None or not route.is_accepted:
-            return
-        try:
-            with contextlib.suppress(BlockingIOError):
-                del route.unsent[: route.keeper.send(route.unsent)]
-        except OSError:
-            route.unsent.clear()  # the keeper's last frames are still to be read
-        writing = selectors.EVENT_WRITE if route.unsent else 0
-        self._selector.modify(route.keeper, selectors.EVENT_READ | writing, route)
+        if (keeper := route.keeper) and route.is_accepted:
+            keeper.flush()
+            writing = selectors.EVENT_WRITE if keeper.unsent else 0
+            self._selector.modify(keeper.socket, selectors.EVENT_READ | writing, route)
 
     def _read_keeper(self, route: _Route, link: StreamLink) -> None:
-        try:
-            data = route.keeper.recv(READ_BYTES) if route.keeper else b""
-        except BlockingIOError:
+        if (keeper := route.keeper) is None:
             return
-        except OSError:
-            data = b""
-        if not data:
-            self._hang_up(route)
-        route.unread += data
-        for frame in frames.take_frames(route.unread):
+        for frame in keeper.receive():
             if not frame:
                 route.is_accepted = True
                 self._write_keeper(route)
@@ -291,14 +278,14 @@ class StreamRelay:
             if frames.name_of(frame) == (route.ticket.id, frames.EVERY_STREAM):
                 self._end(route)
             link.send(Address(route.ticket.address), frame)
+        if keeper.has_ended:
+            self._hang_up(route)
 
     def _hang_up(self, route: _Route) -> None:
         if route.keeper:
-            self._selector.unregister(route.keeper)
-            route.keeper.close()
+            self._selector.unregister(route.keeper.socket)
+            route.keeper.socket.close()
         route.keeper, route.is_accepted = None, False
-        route.unread.clear()
-        route.unsent.clear()
 
     def _end(self, route: _Route) -> None:
         self._hang_up(route)

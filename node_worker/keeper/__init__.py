@@ -93,5 +93,6 @@ The modules, from the top down:
     account, errors, layout                 The task's user, `LaunchError`, and the spool's paths
     loopback            Connects to a port of the node itself
     screen_modes        The modes that output has switched on in a terminal
+    pipes               Enlarges a busy pipe
     side_call           A call on a thread that can be abandoned
 """

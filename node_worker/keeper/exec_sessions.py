@@ -17,6 +17,7 @@ from broker.streams.stream import READ_BYTES, Channel, Stream, StreamEnded
 from node_worker.keeper import lines, system, terminal_input
 from node_worker.keeper.attempt_processes import AttemptProcesses
 from node_worker.keeper.errors import LaunchError
+from node_worker.keeper.pipes import widen_if_busy
 from node_worker.keeper.protocol import CommandLine, ExecLine, ExecOutput, ExitedLine, StreamName
 
 _MAX_AT_ONCE = 16
@@ -137,11 +138,13 @@ class _ExecSession:
     def _send_output(self, name: StreamName, pipe: int) -> None:
         with open(pipe, "rb", buffering=0) as source, contextlib.suppress(OSError, StreamEnded):
             while data := source.read(self._client.read_bytes):
+                widen_if_busy(pipe, len(data))
                 self._client.send_output(name, data)
 
     def _feed_input(self, pipe: int) -> None:
         with contextlib.suppress(OSError, StreamEnded), open(pipe, "wb") as sink:
             for data in self._client.input(pipe):
+                widen_if_busy(pipe, len(data))
                 sink.write(data)
                 sink.flush()
 

@@ -4,7 +4,6 @@ The worker opens a connection for each ticket, and only passes frames on. All bu
 are here, so they outlast the worker. The keeper's main thread never waits for any of this.
 """
 
-import contextlib
 import socket
 from collections import deque
 from collections.abc import Callable
@@ -12,16 +11,17 @@ from functools import partial
 from typing import Any
 
 from broker.streams import frames
+from broker.streams.frame_socket import FrameSocket
 from broker.streams.frames import TASK_ENDED
 from broker.streams.group import StreamGroup
-from broker.streams.stream import READ_BYTES, Stream
+from broker.streams.stream import Stream
 from broker.streams.waker import Waker
 from node_worker.keeper import system
 from node_worker.keeper.errors import LaunchError
 
 _MAX_AT_ONCE = 64
 _MAX_PER_ATTEMPT = 100_000
-_MAX_STREAMS = 256  # of all tickets together, each of which may hold two windows
+_MAX_STREAMS = 256  # of all tickets together, each of which may hold a window each way
 _PATIENCE = 60.0  # with a silent client: before a first stream, and until an endpoint sets its own
 _LONGEST_DRAIN = 600.0  # after its attempt, how long a stream waits for a client that is not heard
 
@@ -46,8 +46,7 @@ class _Ticket:
         self._waker = Waker()
         self.group = StreamGroup(ticket, system.clock, self._waker.wake, tickets.call_soon, accept)
         self._offered: deque[socket.socket] = deque()  # connections that the pump has yet to take
-        self._peer: socket.socket | None = None  # the worker's, while it can reach the broker
-        self._unread, self._unsent = bytearray(), bytearray()
+        self._peer: FrameSocket | None = None  # the worker's, while it can reach the broker
         self.thread = threading.Thread(target=self._run, daemon=True)
         try:
             self.thread.start()
@@ -75,20 +74,19 @@ class _Ticket:
                 selector.register(self._waker.socket, selectors.EVENT_READ)
                 while (pause := self._exchange()) is not None:
                     if peer := self._peer:
-                        writing = selectors.EVENT_WRITE if self._unsent else 0
-                        selector.register(peer, selectors.EVENT_READ | writing)
+                        writing = selectors.EVENT_WRITE if peer.unsent else 0
+                        selector.register(peer.socket, selectors.EVENT_READ | writing)
                     ready = [key.fileobj for key, _ in selector.select(pause)]
                     if self._waker.socket in ready:
                         self._waker.clear()
                     if peer:
-                        selector.unregister(peer)
-                        if peer in ready:
+                        selector.unregister(peer.socket)
+                        if peer.socket in ready:
                             self._read(peer)
         finally:
             self.group.end(TASK_ENDED if self.attempt_ended_at else "its last stream has ended")
-            self._queue(self.group.poll()[0])
-            self._queue([frames.reset(self._id, frames.EVERY_STREAM, self.group.ended or "")])
-            self._write()
+            last = frames.reset(self._id, frames.EVERY_STREAM, self.group.ended or "")
+            self._send([*self.group.poll()[0], last])
             self._use(None)
             self._on_end()
 
@@ -96,13 +94,12 @@ class _Ticket:
         """Sends what is due. Returns how long to sleep, or None when the ticket has ended."""
         while self._offered:
             self._use(self._offered.popleft())
-        self._write()
+        self._send([])
         self._end_abandoned()
         pause = 1.0
-        if not self._unsent:  # or frames would pile up behind a worker that does not read
+        if not (self._peer and self._peer.unsent):  # or frames would pile up behind a stuck worker
             due, pause = self.group.poll()
-            self._queue(due)
-            self._write()
+            self._send(due)
         is_unused = self.group.highest < 0 and self.attempt_ended_at is None
         if self.group.streams or (is_unused and system.clock() < self._began + _PATIENCE):
             return pause
@@ -117,42 +114,24 @@ class _Ticket:
                 stream.abort(TASK_ENDED)
                 self._use(None)
 
-    def _use(self, peer: socket.socket | None) -> None:
+    def _use(self, sock: socket.socket | None) -> None:
         if self._peer:
-            self._peer.close()
-        self._peer = peer
-        self._unread.clear()
-        self._unsent.clear()
-        self.group.set_reachable(peer is not None)
-        if peer:
-            peer.setblocking(False)
-            self._queue([b""])  # which tells the worker that frames may follow its line
+            self._peer.socket.close()
+        self._peer = FrameSocket(sock) if sock else None
+        self.group.set_reachable(sock is not None)
+        self._send([b""])  # which tells the worker that frames may follow its line
 
-    def _queue(self, due: list[bytes]) -> None:
-        for frame in due if self._peer else ():
-            self._unsent += frames.with_length(frame)
+    def _send(self, due: list[bytes]) -> None:
+        if self._peer:
+            for frame in due:
+                self._peer.queue(frame)
+            self._peer.flush()
 
-    def _write(self) -> None:
-        try:
-            if self._peer and self._unsent:
-                del self._unsent[: self._peer.send(self._unsent)]
-        except BlockingIOError:
-            return
-        except OSError:
-            self._use(None)
-
-    def _read(self, peer: socket.socket) -> None:
-        try:
-            data = peer.recv(READ_BYTES)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data:
-            self._use(None)
-        self._unread += data
-        for frame in frames.take_frames(self._unread):
+    def _read(self, peer: FrameSocket) -> None:
+        for frame in peer.receive():
             self.group.take(frame)
+        if peer.has_ended:
+            self._use(None)
 
 
 class Tickets:
@@ -182,8 +161,10 @@ class Tickets:
     def connect(self, peer: socket.socket, ticket: str, is_current: bool) -> None:
         """Takes over a connection from the worker. `is_current` is false if the attempt is over."""
         if refusal := None if ticket in self._live else self._begin(ticket, is_current):
-            with peer, contextlib.suppress(OSError):
-                peer.send(frames.with_length(frames.reset(ticket, frames.EVERY_STREAM, refusal)))
+            with peer:
+                worker = FrameSocket(peer)
+                worker.queue(frames.reset(ticket, frames.EVERY_STREAM, refusal))
+                worker.flush()
         else:
             self._live[ticket].connect(peer)
 

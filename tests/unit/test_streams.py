@@ -62,9 +62,9 @@ def test_every_byte_arrives_once_and_in_order_in_bounded_memory(seed):
             for segment in carriers[1 - side].arrived(now):
                 end.take(segment, now)
             assert len(end.unread) <= SMALL_WINDOW
-            got[side] += end.read(rng.choice([0, 7, 1000]))
+            got[side] += end.unread.take(rng.choice([0, 7, 1000]))
             assert wanted[1 - side].startswith(got[side])
-            assert written[1 - side] - len(got[side]) <= 2 * SMALL_WINDOW
+            assert written[1 - side] - len(got[side]) <= SMALL_WINDOW
             for segment in segments(end, now):
                 carriers[side].send(segment, now)
 
@@ -92,7 +92,7 @@ def test_nothing_is_sent_twice_to_a_reader_that_is_only_slow():
         for segment in segments(sender, second):
             sent += len(segment.data)
             receiver.take(segment, second)
-        got += len(receiver.read(10))
+        got += len(receiver.unread.take(10))
         for segment in segments(receiver, second):
             sender.take(segment, second)
     assert sent == got == 5000
@@ -179,7 +179,7 @@ def test_a_stream_whose_reader_has_stopped_holds_up_no_other():
     while stuck.send(Channel.DATA, bytes(2**16), timeout=0):
         sent += 2**16
         pair.exchange(1)
-    assert WINDOW < sent <= 2 * WINDOW + 2**16
+    assert WINDOW - 2**16 < sent <= WINDOW + 2**16
     near.send(Channel.DATA, b"through")
     pair.exchange()
     assert far.receive(0).data == b"through"

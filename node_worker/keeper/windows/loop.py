@@ -87,6 +87,8 @@ class Loop:
 
     def forget(self, sock: socket.socket) -> None:
         del self._handlers[sock]
+        with contextlib.suppress(OSError):  # it may pass to a thread, and must not wake the loop
+            api.WSAEventSelect(sock.fileno(), self._network, 0)
 
     def pipe(self, on_data: Callable[[bytes], None]) -> int:
         self._pipes.append(_Pipe(on_data))
