@@ -28,6 +28,7 @@ from broker.streams.frames import TASK_ENDED
 from broker.streams.waker import Waker
 from broker.transport import AccessDenied, BrokerAway, NoStreams, StreamLink, backoff
 from node_worker.keeper import layout, lines, system
+from node_worker.keeper.errors import is_exhausted
 from node_worker.pool.keeper_link import KeeperLink
 from node_worker.spool.tickets import Ticket, TicketFiles
 
@@ -239,12 +240,11 @@ class StreamRelay:
         ticket = route.ticket
         try:
             sock = system.connect(layout.control_socket(self._spool, ticket.keeper))
-        except (ConnectionRefusedError, FileNotFoundError, ProcessLookupError):
-            self._end(route)
-            last = frames.reset(ticket.id, frames.EVERY_STREAM, TASK_ENDED)
-            link.send(Address(ticket.address), last)
-            return
-        except OSError:
+        except OSError as error:
+            if not (isinstance(error, TimeoutError) or is_exhausted(error)):  # the keeper has gone
+                self._end(route)
+                last = frames.reset(ticket.id, frames.EVERY_STREAM, TASK_ENDED)
+                link.send(Address(ticket.address), last)
             return
         with contextlib.suppress(OSError):  # the first read will show it
             sock.sendall(lines.pack({"op": "ticket", "seq": ticket.seq, "id": ticket.id}))

@@ -128,6 +128,19 @@ def test_the_command_waits_explains_and_ends_with_the_task(running):
     until(lambda: not list(running.home.glob("nodes/*/tickets/*")))
 
 
+def test_the_port_leads_to_the_next_attempt_of_a_task_that_is_requeued(running):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        task = start(running)
+        with running.client.forward(task, server.getsockname()[1], local_port=0) as forward:
+            running.client.requeue(task)
+            until(lambda: forward.task.attempt == 2)
+            with socket.create_connection(("127.0.0.1", forward.port), PATIENCE) as near:
+                with server.accept()[0] as far:
+                    far.sendall(b"again")
+                assert read_all(near) == b"again"
+
+
 def test_bad_ports_and_other_users_are_refused(running):
     held = running.submit("true", hold=True)
     assert "not PORT or LOCAL:PORT" in running.hopq("forward", held, "1:65536", status=2).stderr
@@ -157,10 +170,11 @@ def test_the_keeper_refuses_nonsense_and_serves_on(running):
 
 def test_jupyter_runs_a_cell_as_the_recipe_says(running):
     (port,), token = free_ports(0), "secret"
-    recipe = re.search(r"hopq submit .* -- jupyter lab (.*)", RECIPES.read_text())[1]
-    words = ["jupyter", "server", *shlex.split(recipe.replace("8888", str(port))), "--allow-root"]
-    env = {"PATH": running.env["PATH"], "HOME": str(running.work), "JUPYTER_TOKEN": token}
-    job = running.submit(words, env=env)
+    recipe = re.search(r"hopq (submit .* -- jupyter lab .*)", RECIPES.read_text())[1]
+    # JupyterLab is this server with a page for the browser.
+    words = shlex.split(recipe.replace("jupyter lab", "jupyter server").replace("8888", str(port)))
+    env = {"HOME": str(running.work), "JUPYTER_TOKEN": token}
+    job = int(running.hopq(*words, "--allow-root", env=env).stdout)
     forward = running.spawn("forward", job, f"0:{port}", stdout=subprocess.PIPE, text=True)
     kernels = f"{forward.stdout.readline().strip()}/api/kernels"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

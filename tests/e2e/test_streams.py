@@ -1,15 +1,20 @@
 """A stream loses nothing, and starts nothing twice, whichever part of the cluster goes away."""
 
+import contextlib
 import os
+import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import hopq
+from broker.protocol import execs
 from broker.streams.end import WINDOW
 from broker.streams.stream import Channel, StreamEnded
 from hopq.client.streams import Ticket
 from hopq.config import credentials
+from hopq.private_rabbit.server import PrivateRabbit
 from tests.support.cable import Cable
 from tests.support.cluster import wait_for_file
 from tests.support.processes import is_running
@@ -94,3 +99,64 @@ def test_on_the_embedded_broker_it_outlasts_the_broker_and_drains_after_its_task
         with pytest.raises(StreamEnded, match="its task has ended"):
             ticket.open(ECHO).receive(PATIENCE)
     until(lambda: not list(cluster.home.glob("nodes/n1/tickets/*")))
+
+
+def test_a_sleeping_laptop_an_alarm_and_a_restart_of_rabbitmq_lose_nothing(cluster):
+    cluster.up(nodes=1, broker="rabbitmq")
+    task, troubles = start(cluster), []
+    cable = Cable(credentials.read(cluster.home / "credentials.toml"))
+    credentials.write(path := cluster.work / "laptop.toml", cable.endpoint)
+    rabbit = PrivateRabbit(cluster.home / "broker", cluster.home / "logs/broker.log")
+
+    def sleep():
+        """Nothing is closed, so the client and the broker must each notice the silence."""
+        cable.cut()
+        until(lambda: any("the broker at" in str(each) for each in troubles))
+        cable.mend()
+
+    def alarm():
+        rabbit._control("set_vm_memory_high_watermark", "0")
+        until(lambda: troubles[-1] is not None)
+        time.sleep(execs.SILENCE)  # which would end the command, if the alarm counted as silence
+        rabbit._control("set_vm_memory_high_watermark", "0.4")
+
+    with (
+        contextlib.closing(cable),
+        hopq.Client(path, timeout=PATIENCE) as laptop,
+        Ticket(laptop._connection, task, troubles.append) as ticket,
+        socket.create_server(("127.0.0.1", 0)) as server,
+    ):
+        connection = ticket.open({"kind": "connect", "port": server.getsockname()[1]})
+        with server.accept()[0] as far, ThreadPoolExecutor(1) as thread:
+            thread.submit(
+                lambda: [far.sendall(data) for data in iter(lambda: far.recv(2**16), b"")]
+            )
+            try:
+                echo_across(connection, sleep)
+            finally:
+                far.shutdown(socket.SHUT_RD)
+            stream = ticket.open(ECHO)
+        echo_across(stream, alarm)
+        echo_across(stream, lambda: (cluster.kill("broker"), cluster.hopq("up")))
+    assert len(cluster.lines("guests")) == 1
+
+
+def test_a_client_that_missed_the_end_of_its_ticket_learns_it_from_the_scheduler(cluster):
+    cluster.up(nodes=1)
+    task = start(cluster)
+    cable = Cable(credentials.read(cluster.home / "credentials.toml"))
+    credentials.write(path := cluster.work / "laptop.toml", cable.endpoint)
+    with (
+        contextlib.closing(cable),
+        hopq.Client(path, timeout=PATIENCE) as laptop,
+        Ticket(laptop._connection, task) as ticket,
+    ):
+        watch = ticket.open({"kind": "watch"})
+        assert watch.receive(PATIENCE).channel == Channel.READY
+        cable.cut()
+        cable.snap()
+        cluster.processes_in("keeper")[0].kill()
+        until(lambda: not list(cluster.home.glob("nodes/n1/tickets/*")))
+        cable.mend()
+        with pytest.raises(StreamEnded, match="its task has ended"):
+            watch.receive(PATIENCE)

@@ -1,5 +1,8 @@
 """A busy cluster is upgraded in place: first its files, then its scheduler, then its workers."""
 
+import pytest
+
+import hopq
 from tests.support.cluster import wait_for_file
 from tests.support.processes import alive_beneath, is_running
 from tests.support.releases import TODAY
@@ -55,10 +58,12 @@ def worker_versions(cluster):
     return {node.release for node in cluster.client.nodes()}
 
 
-def read_exec_and_cancel(cluster, work, index):
+def read_exec_and_cancel(cluster, work, index, too_old):
     task = f"{work.running}_{index}"
     assert cluster.output(task) == b"before\n"
     assert cluster.client.exec(task, "echo $HOPQ_INDEX").stdout == b"%d\n" % index
+    with pytest.raises(hopq.Unsupported, match=too_old):
+        cluster.client.forward(task, 80, local_port=0)
     cluster.client.cancel(task)
     assert cluster.ended_task(task).cause == "canceled"
     assert not is_running(work.processes[index])
@@ -95,7 +100,7 @@ def test_the_same_attempts_go_on(released, cluster, rabbit, tmp_path):
     # The released daemons and keepers run on, with today's files beneath them.
     TODAY.install_in(installed.folder)
     of_the_release = alive_beneath()
-    read_exec_and_cancel(cluster, work, 1)
+    read_exec_and_cancel(cluster, work, 1, too_old="the scheduler is too old")
     assert set(run_new_tasks(cluster)) - set(of_the_release), "no keeper of today's was started"
 
     before = released.run("describe_cluster.py", cluster)
@@ -104,7 +109,7 @@ def test_the_same_attempts_go_on(released, cluster, rabbit, tmp_path):
     cluster.hopq("up")
     assert worker_versions(cluster) == {released.version}
     assert sorted(before - TODAY.run("describe_cluster.py", cluster)) == []
-    read_exec_and_cancel(cluster, work, 2)
+    read_exec_and_cancel(cluster, work, 2, too_old="the worker of n. is too old")
 
     # One task ends while it has no worker, so only its keeper's record has the result.
     stop(cluster, "n1", "n2")
@@ -113,7 +118,7 @@ def test_the_same_attempts_go_on(released, cluster, rabbit, tmp_path):
     cluster.hopq("up")
     assert worker_versions(cluster) == {TODAY.version}
     assert cluster.ended_task(f"{work.running}_3").state == "finished"
-    read_exec_and_cancel(cluster, work, 4)
+    read_exec_and_cancel(cluster, work, 4, too_old="started before the node was upgraded")
     run_new_tasks(cluster)
 
     assert is_running(work.stubborn) and cluster.lines("stops") == ["TERM"]

@@ -70,13 +70,17 @@ class WindowsNode:
             log.join()
             worker.communicate()
 
-    def hopq(self, *words, env=None, **options):
+    def hopq(self, *words, **options):
         """Runs the command line on Windows."""
+        return self._command(self.wine.run, words, **options)
+
+    def start_hopq(self, *words):
+        return self._command(self.wine.start, words)
+
+    def _command(self, how, words, env=None, **options):
         account = windows_path(self.cluster.home / "credentials.toml")
         env = {"HOPQ_HOME": windows_path(self.home), "HOPQ_CREDENTIALS": account} | (env or {})
-        return self.wine.run(
-            PYTHON, "-m", "hopq", *words, env=env, cwd=self.cluster.work, **options
-        )
+        return how(PYTHON, "-m", "hopq", *words, env=env, cwd=self.cluster.work, **options)
 
     def submit(self, command, **options):
         """From Linux, to run in the test's folder. Returns the id of the job's first task."""

@@ -1,10 +1,12 @@
 """A Linux client's tasks on a Windows node: what they are given, and what comes back."""
 
 import json
+import socket
 
 import pytest
 
-from tests.support.waiting import until
+from broker.streams import tcp
+from tests.support.waiting import PATIENCE, until
 from tests.windows.node import shell_task, task
 from tests.windows.wine import PYTHON, program, windows_path
 
@@ -191,6 +193,30 @@ def test_exec_carries_streams_and_dies_with_its_task(win):
     assert win.cluster.ended_task(host).state == "finished"
     assert guest.wait(60) == 137
     win.until_none_is_left()
+
+
+def test_forward_leads_from_a_windows_client_to_a_windows_node(win):
+    host, data = win.submit(task("stubborn", "host")), bytes(range(256)) * 1_000
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        with win.start_hopq("forward", host, f"0:{server.getsockname()[1]}") as command:
+            try:
+                address = "127.0.0.1", int(command.stdout.readline().split(b":")[1])
+                with socket.create_connection(address, PATIENCE) as near, server.accept()[0] as far:
+                    near.sendall(data)
+                    near.shutdown(socket.SHUT_WR)
+                    far.settimeout(PATIENCE)
+                    assert b"".join(iter(lambda: far.recv(2**16), b"")) == data
+                    far.sendall(b"answer")
+                    assert near.recv(100) == b"answer"
+                with socket.create_connection(address, PATIENCE) as near:
+                    tcp.reset(server.accept()[0])
+                    with pytest.raises(ConnectionResetError):
+                        near.recv(1)
+                win.cluster.write("host.go", "")
+                assert command.wait(PATIENCE) == 0
+            finally:
+                command.kill()
 
 
 def test_a_task_reads_its_upstream_results(win):
