@@ -6,6 +6,7 @@ It prints hopq's exit status, the text on the screen, and the input's mode at th
 import ctypes
 import json
 import msvcrt
+import os
 import subprocess
 import sys
 import time
@@ -26,7 +27,7 @@ class KeyRecord(ctypes.Structure):
 
 
 def handle(file):
-    return wintypes.HANDLE(msvcrt.get_osfhandle(file.fileno()))
+    return wintypes.HANDLE(msvcrt.get_osfhandle(file))
 
 
 def mode(file):
@@ -35,22 +36,25 @@ def mode(file):
 
 
 def main(keys, *words):
-    kernel32.FreeConsole()
-    assert kernel32.AllocConsole()
     done = ctypes.byref(wintypes.DWORD())
-    with open("CONIN$", "r+b", 0) as keyboard, open("CONOUT$", "r+b", 0) as screen:
-        modes = [mode(keyboard)]
-        command = [sys.executable, "-m", "hopq", *words]
-        client = subprocess.Popen(command, stdin=keyboard, stdout=screen, stderr=screen)
-        while mode(keyboard) == modes[0] and client.poll() is None:
-            time.sleep(0.05)
-        modes.append(mode(keyboard))
-        for key in keys:
-            record = KeyRecord(kind=1, is_down=True, repeats=1, character=key)
-            kernel32.WriteConsoleInputW(handle(keyboard), ctypes.byref(record), 1, done)
-        status, text = client.wait(), ctypes.create_unicode_buffer(4001)
-        kernel32.ReadConsoleOutputCharacterW(handle(screen), text, 4000, 0, done)
-        print(json.dumps([status, text.value, [*modes, mode(keyboard)]]))
+    keyboard, screen = (os.open(name, os.O_RDWR) for name in ("CONIN$", "CONOUT$"))
+    modes = [mode(keyboard)]
+    command = [sys.executable, "-m", "hopq", *words]
+    client = subprocess.Popen(command, stdin=keyboard, stdout=screen, stderr=screen)
+    while mode(keyboard) == modes[0] and client.poll() is None:
+        time.sleep(0.05)
+    modes.append(mode(keyboard))
+    for key in keys:
+        record = KeyRecord(kind=1, is_down=True, repeats=1, character=key)
+        kernel32.WriteConsoleInputW(handle(keyboard), ctypes.byref(record), 1, done)
+    status, text = client.wait(), ctypes.create_unicode_buffer(4001)
+    kernel32.ReadConsoleOutputCharacterW(handle(screen), text, 4000, 0, done)
+    print(json.dumps([status, text.value, [*modes, mode(keyboard)]]))
 
 
-main(*sys.argv[1:])
+if os.environ.pop("HAS_CONSOLE", None):
+    main(*sys.argv[1:])
+else:  # without a display, Wine can make only a console that has no window
+    again, env = [sys.executable, *sys.orig_argv[1:]], os.environ | {"HAS_CONSOLE": "1"}
+    streams = {"stdin": sys.stdin, "stdout": sys.stdout, "stderr": sys.stderr}
+    sys.exit(subprocess.call(again, env=env, creationflags=subprocess.CREATE_NO_WINDOW, **streams))
