@@ -1,6 +1,7 @@
 """Stays with an interactive task for a command: says why it waits and how it ended."""
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -109,7 +110,7 @@ class _Session:
 
     def _begin(self, task: TaskInfo) -> None:
         if self._greets or self._reported:
-            way_out = "; Enter ~ . detaches" * self._can_detach
+            way_out = "; Enter ~ . detaches" * (self._can_detach and os.isatty(0))
             printing.err(f"hopq: {task.id} runs on {task.node}{way_out}")
         for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK") if self._can_detach else ():
             number = getattr(signal, name, None)
@@ -118,8 +119,8 @@ class _Session:
 
     def _report_detached(self, why: str) -> None:
         timeout = describe.duration(self._step.detach_timeout)
-        printing.err(
-            f"\nhopq: {why}. {self._task} runs on, for {timeout} if it has no client; "
+        self._say_last(
+            f"{why}. {self._task} runs on, for {timeout} if it has no client; "
             f"`hopq attach {self._task}` takes it up, and `hopq cancel {self._task}` ends it"
         )
 
@@ -128,14 +129,18 @@ class _Session:
         if task and task.state is State.FINISHED:  # also after `hopq finish`
             return 0
         if task and not task.state.ended:
-            printing.err(f"hopq: {task.id} was requeued; `hopq attach {task.id}` takes it up")
+            self._say_last(f"{task.id} was requeued; `hopq attach {task.id}` takes it up")
             return 1
         if result.cause not in (None, Cause.EXIT_CODE):
             how = f"{task.state}: {describe.ending(task)}" if task else f"ended: {result.cause}"
-            printing.err(f"hopq: {result.task} {how}")
+            self._say_last(f"{result.task} {how}")
         if result.cause is None and task is None:
             return 0
         return status_of_failure(result.cause, result.exit_code, result.signal)
+
+    def _say_last(self, message: str) -> None:
+        after_prompt = "\n" if self._step.pty and os.isatty(2) else ""
+        printing.err(f"{after_prompt}hopq: {message}")
 
     def _as_recorded(self, result: AttachResult) -> TaskInfo | None:
         """Returns the task once the scheduler knows that the attempt is over, if that is soon."""

@@ -250,3 +250,22 @@ def test_python_attaches_to_a_task_even_if_that_has_ended_already(running):
     result = client.attach(job, stdin=b"", stdout=output)
     assert (result.exit_code, result.cause) == (2, "exit_code")
     assert output.getvalue() == b"LOUD and quick\n"
+
+
+def test_a_new_worker_hears_that_a_task_is_detached(running):
+    job = running.submit("sleep 600", pty=True, detach_timeout="2s")
+    running.until_task(job, state="running")
+    running.kill("n1")
+    running.hopq("up")
+    assert "no client was attached" in running.ended_task(job).stop.message
+
+
+def test_a_lost_node_ends_the_session_and_restores_the_terminal(running, window):
+    terminal = window("run", "--pty", "--", "vim")
+    terminal.shows("24x80")
+    running.kill("n1")
+    assert (terminal.ends(), terminal.is_restored) == (1, True)
+    terminal.shows("failed: node_lost")
+    assert terminal.output.rfind(NORMAL_SCREEN) > terminal.output.rfind(ALTERNATE_SCREEN)
+    running.hopq("up")
+    until(lambda: not any("vim" in processes.describe(each) for each in processes.alive_beneath()))

@@ -66,12 +66,15 @@ class HangUp:
     """
 
     def __init__(self, signaled: Iterable[Stat]) -> None:
-        self._awaited = [each.process for each in signaled if not _is_shell(each.pid)]
+        self._awaited = [each.process for each in signaled]
 
     def is_due(self) -> bool:
-        while self._awaited and not procfs.is_alive(self._awaited[-1]):
+        # A shell that is only just starting is not known for one at first.
+        while self._awaited:
+            if procfs.is_alive(last := self._awaited[-1]) and not _is_shell(last[0]):
+                return False
             self._awaited.pop()
-        return not self._awaited
+        return True
 
 
 def let_shell_stop(pid: int, deadline: float) -> None:
