@@ -82,24 +82,24 @@ class Attacher:
             raise InvalidInput("a terminal uses this process's own stdin and stdout")
         exec_session.check_input(b"" if stdin is None else stdin)
         sinks: dict[StreamName, BinaryIO] = {
-            "stdout": stdout or sys.stdout.buffer,
-            "stderr": stderr or sys.stderr.buffer,
+            "stdout": stdout or _own_output("stdout"),
+            "stderr": stderr or _own_output("stderr"),
         }
         task = self._patiently(partial(self._await_start, on_wait))
-        if task.started or task.state in _ON_A_NODE:
-            on_start(task)
+        if not (task.state in _ON_A_NODE or (task.state.ended and task.attempt)):
+            return AttachResult(task.id, cause=Cause.CANCELED)
+        on_start(task)
         join = self._join_terminal if has_terminal else partial(self._join_pipes, stdin, sinks)
         try:
-            return self._result(
-                task, has_terminal, self._patiently(partial(self._join, join, task))
-            )
+            end = self._patiently(partial(self._join, join, task))
+            return self._result(task, has_terminal, end)
         except (StreamEnded, ValidationError) as error:
             why = printable(str(error))
         ended = self._patiently(partial(self._await_end, task, why))
         if not self._has_begun and ended.started:
             self._read_spool(ended, has_terminal, sinks)
-        elif self._has_begun and not (ended.cause or has_terminal):
-            raise Refused(f"{task.id} has finished, but the end of its output was lost: {why}")
+        elif self._has_begun and not has_terminal and ended.cause in (None, Cause.EXIT_CODE):
+            raise Refused(f"{task.id} has ended, but the last of its output was lost: {why}")
         return AttachResult(ended.id, ended.attempt, ended.exit_code, ended.signal, ended.cause)
 
     def _patiently(self, call: Callable[[], T]) -> T:
@@ -137,8 +137,12 @@ class Attacher:
         return bool(step.pty)
 
     def _await_start(self, on_wait: Callable[[TaskInfo], None]) -> TaskInfo:
+        """Returns the task once it has started or ended, or its job has ended without it."""
         delays = backoff()
         while (task := self._look()).state in (State.QUEUED, State.HELD):
+            of = targets.selector(task)
+            if self._connection.ask(rq.GetProgress, rq.ProgressReply, of=of).progress.done:
+                return self._look()  # it may have run meanwhile
             on_wait(task)
             time.sleep(min(next(delays) / 5, _LONGEST_POLL))
         return task
@@ -217,3 +221,10 @@ class Attacher:
         for name, data in chunks:
             sinks[name].write(data)
             sinks[name].flush()
+
+
+def _own_output(name: StreamName) -> BinaryIO:
+    found: BinaryIO | None = getattr(getattr(sys, name), "buffer", None)
+    if found is None:  # as in a notebook
+        raise InvalidInput("this process's own takes no bytes, so give a binary file", name)
+    return found

@@ -69,7 +69,7 @@ class _Session:
         task: str | None = None,
     ) -> None:
         self._client = client
-        self._step = job.steps[0]
+        self._job, self._step = job.id, job.steps[0]
         self._task = task or self._step.task_id(job.id, 0)
         self._greets = greets
         self._can_detach = can_detach and bool(self._step.pty)
@@ -125,6 +125,10 @@ class _Session:
         )
 
     def _report_end(self, result: AttachResult) -> int:
+        if result.attempt is None:
+            stop = self._client.task(result.task).stop or self._client.job(self._job).stop
+            printing.err(f"hopq: {result.task} never ran: {describe.stop(stop) or 'its job ended'}")
+            return 1
         task = self._as_recorded(result)
         if task and task.state is State.FINISHED:  # also after `hopq finish`
             return 0

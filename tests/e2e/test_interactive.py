@@ -174,11 +174,17 @@ def test_a_waiting_shell_says_why_and_one_without_a_client_ends_in_time(running,
     assert canceled.ends() == 130
     assert running.client.job(busy + 1).state == "canceled"
 
+    refused = window("shell")
+    refused.shows("waits: ")
+    running.client.cancel(busy + 2, message="not today")
+    assert refused.ends() == 1
+    refused.shows("not today")
+
     killed = window("shell", "--detach-timeout", "1s", "--grace", "10m")
     killed.shows("waits: ")
     killed.process.kill()
     running.write("go", "")
-    task = running.ended_task(busy + 2)
+    task = running.ended_task(busy + 3)
     assert (task.cause, task.signal) == ("canceled", signal.SIGHUP)
     assert "no client was attached for 1s" in running.hopq("history", task.id).stdout
     assert "has ended" in running.hopq("attach", task.id, status=1).stderr

@@ -9,6 +9,8 @@ NEED_A_NEW_WORKER = {
     "--clean-env": {"clean_env": True},
     "--warn-target": {"warn_target": "command"},
     "--preemptible": {"preemptible": True},
+    "--pty": {"pty": True},
+    "--stdin": {"stdin": True},
 }
 NEED_A_NEW_SCHEDULER = {
     "--no-pin": {"pin": False},
@@ -24,7 +26,7 @@ def test_an_old_scheduler_is_refused_them(released, cluster, rabbit):
     job = client.submit("true", scratch=False, pin=True, warn_target="all", propagate="none")
     for flag, options in (NEED_A_NEW_WORKER | NEED_A_NEW_SCHEDULER).items():
         requests = [(client.submit, "true"), (client.check, "true"), (client.submit_many, ["true"])]
-        requests += [(client.update, job)] * (flag != "--propagate")
+        requests += [(client.update, job)] * (flag not in ("--propagate", "--pty", "--stdin"))
         for request, subject in requests:
             with pytest.raises(hopq.Refused, match=f"too old to take {flag}; upgrade it"):
                 request(subject, **options)
