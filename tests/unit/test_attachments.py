@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from broker.streams.end import WINDOW
 from broker.streams.group import StreamGroup
 from broker.streams.stream import Channel
 from node_worker.keeper.account import OWN
@@ -66,7 +67,7 @@ def session():
 def test_a_slow_client_holds_the_task_back_and_a_silent_one_is_given_the_latest_output(session):
     stream = session.near.open({})
     session.read(stream)
-    assert session.prints(1000) < 300
+    assert session.prints(10_000) * len(LINES) < WINDOW + len(LINES)
     assert not session.attachment.is_detached
 
     session.now += 60

@@ -10,7 +10,7 @@ COOKED, TERMINAL_CODES = 0x7, 0x200
 
 
 def test_stdin_passes_through_a_windows_client_and_a_windows_node(win):
-    data = bytes(range(256)) * 10_000  # more than two windows
+    data = bytes(range(256)) * 10_000  # more than a window
     assert win.hopq("run", "-i", "--", *task("copy_stdin"), input=data).stdout == data
     assert win.hopq("run", "-i", "--shell", "exit 9", input=data, status=9).stdout == b""
 
