@@ -569,6 +569,8 @@ class Client:
         stdout: BinaryIO | None = None,
         stderr: BinaryIO | None = None,
         pty: bool = False,
+        env: Mapping[str, str] | None = None,
+        as_task: bool = False,
     ) -> ExecResult:
         """Runs a command beside a running task: on its node, in its folder and environment.
 
@@ -576,8 +578,10 @@ class Client:
         output of a stream that is not given is returned in the result.
 
         With `pty` the command gets a terminal, which is joined to this process's stdin and stdout.
+        `env` adds variables. With `as_task` the command counts as part of the task, on Linux: it
+        adds to the task's usage, is held to its memory limit, and gets its signals.
         """
-        session = ExecSession(self._connection, command, stdin)
+        session = ExecSession(self._connection, command, stdin, env or {}, as_task)
         if not pty:
             return session.run(self.task(task), stdout, stderr)
         if stdin or stdout or stderr:

@@ -41,12 +41,21 @@ class ExecSession:
     """One run of one command beside a task. Making a session only checks its arguments."""
 
     def __init__(
-        self, connection: SchedulerConnection, command: str | Sequence[str], stdin: bytes | BinaryIO
+        self,
+        connection: SchedulerConnection,
+        command: str | Sequence[str],
+        stdin: bytes | BinaryIO,
+        env: Mapping[str, str],
+        as_task: bool,
     ) -> None:
         self._connection = connection
         self._command = _checked_command(command)
         check_input(stdin)
         self._stdin = stdin
+        if not all(isinstance(text, str) for pair in env.items() for text in pair):
+            raise InvalidInput("the names and values of variables must be strings", "env")
+        # The part of the request that only a stream can carry.
+        self._extras = {"env": dict(env), "as_task": as_task} if env or as_task else {}
 
     def run(self, task: TaskInfo, stdout: BinaryIO | None, stderr: BinaryIO | None) -> ExecResult:
         """Runs the command to its end. Output for which no stream is given is in the result."""
@@ -59,6 +68,8 @@ class ExecSession:
         try:
             state = self._run_on_stream(task, sinks)
         except Unsupported:
+            if self._extras:
+                raise
             from hopq.client.polled_exec import PolledExec
 
             state = PolledExec(self._connection, self._command).run(task, self._stdin, sinks)
@@ -85,9 +96,10 @@ class ExecSession:
 
         words = self._command
         command = from_wire(words) if isinstance(words, str) else list(map(from_wire, words))
-        if len(json.dumps(command)) > RECORD_BYTES - _OTHER_FIELDS_BYTES:
-            raise Unsupported("the command is too long for a stream")
-        return {"kind": "exec", "command": command}
+        request: dict[str, object] = {"kind": "exec", "command": command, **self._extras}
+        if len(json.dumps(request)) > RECORD_BYTES - _OTHER_FIELDS_BYTES:
+            raise Unsupported("the command and its variables are too long for a stream")
+        return request
 
     def _run_on_stream(self, task: TaskInfo, sinks: Mapping[StreamName, BinaryIO]) -> ExecState:
         """Returns the command's last state. If it raises Unsupported, nothing has been started."""

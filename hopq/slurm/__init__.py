@@ -18,7 +18,7 @@ it.
 
 commands/   one module for each program, with `main(words) -> int`
 submit/     turns a script and its options into a hopq job
-steps/      runs the ranks of an `srun` inside a job
+steps/      runs the ranks of an `srun` on its job's node
 listing/    finds jobs, nodes, accounts and usage, and formats them as Slurm does
 options/    parses command lines
 mapping/    says what Slurm's states, partitions, refusals, signals and variables are in hopq

@@ -1,14 +1,13 @@
 """The entry point of the installed programs. It runs a command, and prints its errors."""
 
 import contextlib
-import os
 import sys
 from importlib import import_module
 from typing import NoReturn
 
 from hopq.errors import HopqError, Unreachable
 from hopq.slurm.commands import unavailable
-from hopq.slurm.errors import SlurmError, unreachable
+from hopq.slurm.errors import SlurmError, chosen_status, unreachable
 from hopq.startup import own_process
 from hopq.terminal.process import INTERRUPTED, PIPE_CLOSED, tolerant_streams
 
@@ -16,6 +15,7 @@ from hopq.terminal.process import INTERRUPTED, PIPE_CLOSED, tolerant_streams
 PROGRAMS = (
     "sbatch",
     "srun",
+    "salloc",
     "squeue",
     "sacct",
     "scancel",
@@ -62,8 +62,7 @@ def _run(program: str) -> int:
 
 def _error_status(program: str) -> int:
     """Returns the exit status for the command's own errors, which SLURM_EXIT_ERROR may choose."""
-    text = os.environ.get("SLURM_EXIT_ERROR", "") if program in ("sbatch", "srun") else ""
-    return int(text) if text in map(str, range(1, 256)) else 1
+    return chosen_status("SLURM_EXIT_ERROR") if program in ("sbatch", "srun", "salloc") else 1
 
 
 def _complain(program: str, error: HopqError) -> None:

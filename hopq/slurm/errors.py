@@ -1,5 +1,7 @@
 """The errors of Slurm's commands, and Slurm's words for them."""
 
+import os
+
 from hopq.errors import HopqError, Unreachable
 
 # Where the rules are that Slurm's commands would change, or that were put in hopq-slurm.toml.
@@ -16,6 +18,12 @@ class SlurmError(HopqError):
         super().__init__(message)
         self.exit_status = status
         self.bare = bare
+
+
+def chosen_status(variable: str) -> int:
+    """Returns the exit status that a variable such as SLURM_EXIT_ERROR chooses, or else 1."""
+    text = os.environ.get(variable, "")
+    return int(text) if text in map(str, range(1, 256)) else 1
 
 
 def quoted(text: str) -> str:

@@ -10,7 +10,8 @@ from hopq.slurm.commands import unavailable
 from hopq.slurm.entry import PROGRAMS
 
 _MARK = "# Written by `hopq slurm install`."
-_REPLACEABLE = ("sreport", "seff", "sstat")  # 0.1.0 had no stand-ins, so sites have their own
+# Release 0.1.0 had no stand-ins for these, so a site may have its own.
+_REPLACEABLE = ("salloc", "sreport", "seff", "sstat")
 _LONGEST_FIRST_LINE = 127  # older kernels cut a #! line here
 
 
@@ -18,7 +19,8 @@ def install(folder: str | os.PathLike[str]) -> list[Path]:
     """Writes the programs, and returns their paths.
 
     It replaces only files that it wrote earlier, so a real Slurm's programs are safe. A site's own
-    `seff`, `sreport`, `sstat` or version of a command that has no stand-in is left in place.
+    `salloc`, `seff`, `sreport` or `sstat` is left in place, as is its version of a command that has
+    no stand-in.
     """
     if sys.platform != "linux":
         raise Refused("Slurm's commands need Linux")

@@ -14,7 +14,7 @@ from hopq.terminal.process import INTERRUPTED
 
 
 @contextlib.contextmanager
-def _interrupts_deferred() -> Iterator[None]:
+def interrupts_deferred() -> Iterator[None]:
     """Delays Ctrl-C until the block ends. An interrupted submit could leave an unknown job."""
     caught: list[int] = []
     every = signal.valid_signals()  # on Windows, signal.Signals holds console events as well
@@ -54,7 +54,7 @@ class ForegroundJob:
     def run(self, spec: JobSpec) -> int:
         """Submits the job, follows it to its end, and returns the exit status for the command."""
         try:
-            with _interrupts_deferred():
+            with interrupts_deferred():
                 job = self._client.submit(spec)
                 self._job = job.id
                 self._on_submit(job.id)

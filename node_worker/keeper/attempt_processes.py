@@ -6,6 +6,8 @@ This module only describes each launch, and touches no path of the user's: see `
 import contextlib
 import os
 import time
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from node_worker.keeper import results_file, system, user_paths
 from node_worker.keeper.account import OWN, SystemAccount
@@ -31,6 +33,15 @@ _PIDS_SHOWN = 10_000  # so that they fit in one variable
 _STREAMS: tuple[StreamName, ...] = ("stdout", "stderr")
 
 _Ends = tuple[int, int, int]  # of stdin, stdout and stderr
+
+
+class WantedExec(NamedTuple):
+    """What a client asks to have run beside the task."""
+
+    command: CommandLine
+    terminal: WantedTerminal | None = None
+    env: Mapping[str, str] = {}  # added to the task's
+    as_task: bool = False  # whether its processes count as the task's own
 
 
 class AttemptProcesses:
@@ -104,13 +115,12 @@ class AttemptProcesses:
             self._complain(f"hopq: on_stop: {error}\n")
         return error
 
-    def spawn_exec(
-        self, command: CommandLine, session: str, terminal: WantedTerminal | None = None
-    ) -> tuple[int, _Ends]:
+    def spawn_exec(self, wanted: WantedExec, session: str) -> tuple[int, _Ends]:
         """Starts a command for `hopq exec`. Returns its pid and the keeper's ends of its pipes."""
         pids = " ".join(map(str, self.pids()[:_PIDS_SHOWN]))
-        launch = self._users_launch(command, {"HOPQ_PIDS": pids, "HOPQ_EXEC": session})
-        account = self._context.account
+        variables = {**wanted.env, "HOPQ_PIDS": pids, "HOPQ_EXEC": session}
+        launch = self._users_launch(wanted.command, variables)
+        account, terminal = self._context.account, wanted.terminal
         if terminal:
             launch["terminal"] = True
             changes: Changes = {"TERM": terminal.kind, "LINES": None, "COLUMNS": None}
@@ -124,7 +134,7 @@ class AttemptProcesses:
                 for child_end in given:
                     account.give_pipe(child_end)
                 pipes = dict(zip(("stdin", *_STREAMS), given, strict=True))
-                pid = self._tree.spawn_exec(launch, account, pipes)
+                pid = self._tree.spawn_exec(launch, account, pipes, wanted.as_task)
             except OSError as error:
                 raise LaunchError.of("cannot start a process", error) from error
             ours.pop_all()

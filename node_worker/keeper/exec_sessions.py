@@ -15,12 +15,13 @@ from typing import Any, Protocol
 
 from broker.streams.stream import READ_BYTES, Channel, Stream, StreamEnded
 from node_worker.keeper import lines, system, terminal_input
-from node_worker.keeper.attempt_processes import AttemptProcesses
+from node_worker.keeper.attempt_processes import AttemptProcesses, WantedExec
 from node_worker.keeper.errors import LaunchError
 from node_worker.keeper.pipes import widen_if_busy
 from node_worker.keeper.protocol import CommandLine, ExecLine, ExecOutput, ExitedLine, StreamName
 
 _MAX_AT_ONCE = 16
+_MAX_AS_TASK = 128  # these are the steps of `srun`, and are counted apart from the others
 _MAX_PER_ATTEMPT = 100_000
 _LIMITS = f"a task takes {_MAX_AT_ONCE} at once, and {_MAX_PER_ATTEMPT} in all"
 _PATIENCE = 15.0  # a command on a stream is killed once its client has been silent for this long
@@ -111,12 +112,15 @@ class _PollingClient:
 class _ExecSession:
     """The threads that carry one command's input and output, and then its exit status."""
 
-    def __init__(self, client: _Client, pid: int, pipes: tuple[int, int, int]) -> None:
+    def __init__(
+        self, client: _Client, pid: int, pipes: tuple[int, int, int], as_task: bool
+    ) -> None:
         # Imported here because most keepers never need them, and a node has a keeper for each CPU.
         import queue
         import threading
 
         self.pid: int | None = pid  # None once the command is no longer this session's to kill
+        self.as_task = as_task
         self.why_killed: str | None = None
         self.ending: queue.SimpleQueue[ExitedLine] = queue.SimpleQueue()
         self._client = client
@@ -171,12 +175,14 @@ class ExecSessions:
         """Starts the command of a new stream. Raises LaunchError if it is refused."""
         command = checked_command(request.get("command"))
         terminal = terminal_input.wanted_in(request)
+        env, as_task = _checked_variables(request.get("env", {})), request.get("as_task") is True
+        wanted = WantedExec(command, terminal, env, as_task)
         client = _TerminalClient(stream) if terminal else _StreamClient(stream)
         if terminal:
             with contextlib.suppress(StreamEnded):
                 stream.send_now(Channel.READY, {"is_first": True})
         try:
-            session = self._start(client, command, stream.name, processes, terminal)
+            session = self._start(client, wanted, stream.name, processes)
         except LaunchError as error:
             if not error.exit_code:
                 raise
@@ -198,7 +204,9 @@ class ExecSessions:
         self._seen.add(request["session"])
         client = _PollingClient(peer)
         try:
-            session = self._start(client, request["command"], request["session"], processes)
+            session = self._start(
+                client, WantedExec(request["command"]), request["session"], processes
+            )
         except LaunchError:
             client.queued.put(b"")
             raise
@@ -235,10 +243,13 @@ class ExecSessions:
         client.queued.put(b"")
         client.hung_up.set()
 
-    def kill_all(self, why: str) -> None:
-        for pid, session in self.running.items():
+    def kill_all(self, why: str, *, even_as_task: bool) -> bool:
+        """Kills the commands beside the task, and returns whether there were any."""
+        chosen = {pid: s for pid, s in self.running.items() if even_as_task or not s.as_task}
+        for pid, session in chosen.items():
             session.why_killed = session.why_killed or why
             self._tree.kill_exec(pid)
+        return bool(chosen)
 
     def flush(self) -> None:
         """Waits a while for the last lines to polling clients, before the keeper exits."""
@@ -254,18 +265,16 @@ class ExecSessions:
         self.running.clear()
 
     def _start(
-        self,
-        client: _Client,
-        command: CommandLine,
-        name: str,
-        processes: AttemptProcesses,
-        terminal: terminal_input.WantedTerminal | None = None,
+        self, client: _Client, wanted: WantedExec, name: str, processes: AttemptProcesses
     ) -> _ExecSession:
-        if len(self.running) >= _MAX_AT_ONCE:
+        alike = sum(each.as_task == wanted.as_task for each in self.running.values())
+        if wanted.as_task and alike >= _MAX_AS_TASK:
+            raise LaunchError(f"a task takes {_MAX_AS_TASK} such commands at once", 0)
+        if not wanted.as_task and alike >= _MAX_AT_ONCE:
             raise LaunchError(_LIMITS, 0)
-        pid, pipes = processes.spawn_exec(command, name, terminal)
+        pid, pipes = processes.spawn_exec(wanted, name)
         try:
-            self.running[pid] = _ExecSession(client, pid, pipes)
+            self.running[pid] = _ExecSession(client, pid, pipes, wanted.as_task)
         except RuntimeError as error:
             self._tree.kill_exec(pid)
             raise LaunchError("the node cannot start another thread", 0) from error
@@ -274,6 +283,16 @@ class ExecSessions:
     def _kill(self, session: _ExecSession) -> None:
         if session.pid is not None:
             self._tree.kill_exec(session.pid)
+
+
+def _checked_variables(variables: object) -> dict[str, str]:
+    """Returns what a client has sent, provided that it is variables. Raises LaunchError."""
+    with contextlib.suppress(TypeError, UnicodeError):
+        if isinstance(variables, dict) and all(name and "=" not in name for name in variables):
+            text = "".join([*variables, *variables.values()])
+            if b"\0" not in os.fsencode(text):
+                return variables
+    raise LaunchError("those are not variables", 0)
 
 
 def checked_command(command: object) -> CommandLine:

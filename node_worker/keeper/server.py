@@ -222,9 +222,8 @@ class Keeper:
             return
         if order["op"] == "evict":
             self._meter.report_again()
-            if self._exec_sessions.running:  # the task may be innocent, and is measured again
-                self._exec_sessions.kill_all("the node ran out of memory")
-                return
+            if self._exec_sessions.kill_all("the node ran out of memory", even_as_task=False):
+                return  # the task may be innocent, and is measured again
         if order["op"] == "renew" and order["thaw"]:
             self._reported_frozen = False  # the worker assumes a thaw, and must hear if none came
         self._current.lifecycle.obey(order, now)
@@ -372,7 +371,8 @@ class Keeper:
             else:
                 lifecycle.exited(pid, exit_code, signal, now, failure)
         if sessions.running and not lifecycle.task_is_alive:
-            sessions.kill_all("its task has ended")
+            # Whatever counts as the task's own gets the stop signal and the grace period first.
+            sessions.kill_all("its task has ended", even_as_task=lifecycle.phase not in LIVE)
 
     def _report_changes(self, attempt: _CurrentAttempt, now: float) -> float:
         """Tells the worker of a start, a freeze or a change in memory. Returns when more is due."""

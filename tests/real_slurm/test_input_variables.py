@@ -15,6 +15,7 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "slurm.md").read_text()
 PAGES = Path("/usr/share/man/man1")
 READ_BY = {
     "sbatch": input_variables.SBATCH,
+    "salloc": input_variables.SALLOC,
     "srun": input_variables.SRUN_IN_A_JOB | input_variables.SRUN_FOR_A_NEW_JOB,
 }
 

@@ -61,6 +61,10 @@ class Site:
         assert status != 0 or not done.stderr, done.stderr
         return done
 
+    def spawn(self, program, *words, prefix=(), **options):
+        """Starts a program, as `Cluster.spawn` starts hopq."""
+        return self.cluster.spawn(*words, prefix=prefix, program=self.programs / program, **options)
+
     def sbatch(self, *words, **options):
         """The job's id."""
         return int(self.run("sbatch", "--parsable", *words, **options).stdout)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hopq.slurm.commands import sbatch, srun
+from hopq.slurm.commands import salloc, sbatch, srun
 from hopq.slurm.options import input_variables
 
 
@@ -10,6 +10,7 @@ from hopq.slurm.options import input_variables
     ("syntax", "table"),
     [
         (sbatch.SYNTAX, input_variables.SBATCH),
+        (salloc.SYNTAX, input_variables.SALLOC),
         (srun.SYNTAX, input_variables.SRUN_IN_A_JOB | input_variables.SRUN_FOR_A_NEW_JOB),
     ],
 )

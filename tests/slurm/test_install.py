@@ -7,7 +7,8 @@ def test_the_programs_are_installed_again_but_never_over_a_real_slurm(slurm):
     folder = slurm.work / "my bin"
     for _ in range(2):
         slurm.cluster.hopq("slurm", "install", folder)
-    names = "sacct sacctmgr sbatch scancel scontrol seff sinfo squeue sreport srun sshare sstat"
+    names = "sacct sacctmgr salloc sbatch scancel scontrol seff sinfo squeue sreport srun sshare"
+    names += " sstat"
     assert {path.name for path in folder.iterdir()} == {*names.split(), *unavailable.INSTEAD}
 
     (folder / "seff").write_text("the site's own")
@@ -22,5 +23,5 @@ def test_the_programs_are_installed_again_but_never_over_a_real_slurm(slurm):
 
 
 def test_a_command_with_no_stand_in_says_what_to_use(slurm):
-    said = slurm.run("salloc", "-n1", status=1).stderr
-    assert said.startswith("salloc: error: this cluster runs hopq, which has no salloc: use srun")
+    said = slurm.run("sbcast", "a", "b", status=1).stderr
+    assert said.startswith("sbcast: error: this cluster runs hopq, which has no sbcast: a job runs")

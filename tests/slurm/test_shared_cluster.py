@@ -119,8 +119,16 @@ def test_a_refusal_has_slurms_words_and_names_the_rule(slurm, ask):
         refusal = ask.refusal(f"sbatch {options} --wrap true")
         assert re.search(f"Batch job submission failed: .*{words}", refusal), options
     assert "Requested time limit is invalid" in ask.refusal("srun -p gpu -t 60 true")
-    assert "srun's job cannot be requeued" in ask.refusal("srun -p spare true")
+    refusal = ask.refusal("salloc -p gpu -t 60 true")
+    assert "Job submit/allocate failed: Requested time limit is invalid" in refusal
     assert slurm.client.jobs(all=True, last=1) == before
+
+
+@pytest.mark.parametrize("command", ["srun", "salloc -Q"])
+def test_srun_and_salloc_may_use_a_preemptible_partition(slurm, ask, command):
+    job = slurm.run(*command.split(), "-p", "spare", "printenv", "SLURM_JOB_ID").stdout
+    step = slurm.client.job(int(job)).steps[0]
+    assert step.preemptible and step.starts_once
 
 
 def test_of_several_partitions_a_job_takes_the_first_that_accepts_it_and_has_room(slurm, ask):

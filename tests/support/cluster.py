@@ -98,9 +98,9 @@ class Cluster:
     def json(self, *words, **options):
         return json.loads(self.hopq(*words, "--json", **options).stdout)
 
-    def spawn(self, *words, prefix=(), env=None, **options):
+    def spawn(self, *words, prefix=(), env=None, program=HOPQ, **options):
         """Starts a command, which is killed at the end of the test if it still runs."""
-        argv = [*prefix, HOPQ, *map(_word, words)]
+        argv = [*prefix, program, *map(_word, words)]
         options = {"cwd": self.work, "stdin": subprocess.DEVNULL, **options}
         process = self._cleanup.enter_context(
             subprocess.Popen(argv, env=self.env | (env or {}), **options)

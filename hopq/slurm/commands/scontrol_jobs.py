@@ -58,7 +58,7 @@ def requeue(client: Client, target: Progress, held: bool = False) -> str | None:
 
     job, counts = target.job, target.counts
     if SlurmAttributes.of(job.annotations).command and any(
-        step.no_rerun for step in client.job(job).steps
+        step.starts_once for step in client.job(job).steps
     ):
         return "Requested operation is presently disabled"
     # A job that requeues itself gets SIGTERM. scontrol must survive that to report its success.

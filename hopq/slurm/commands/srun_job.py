@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from broker.protocol.states import Cause, State
 from hopq.client.client import Client
 from hopq.errors import HopqError, InvalidInput, Refused
-from hopq.slurm.errors import SlurmError
 from hopq.slurm.mapping import site
+from hopq.slurm.mapping.policy import Policy
 from hopq.slurm.options.job_arguments import JobArguments
 from hopq.slurm.steps import relay
 from hopq.slurm.submit.script import BatchScript
@@ -21,30 +21,33 @@ from hopq.slurm.submit.submission import Submission
 from hopq.terminal.foreground import ForegroundJob
 from hopq.terminal.process import interrupt_on_termination
 
-_OF_THE_STEP = "output error input label unbuffered kill-on-bad-exit open-mode wait cpu-bind exact"
+_OF_THE_STEP = """
+    output error input label unbuffered kill-on-bad-exit open-mode wait cpu-bind exact pty
+"""
 _OUT_OF_MEMORY = 253
 _POLL = 0.1
-# A hopq task has no stdin. So the job reads a FIFO, which `_feed` fills through `Client.exec`.
+# Release 0.1.0 gives a task no stdin. There the job reads a FIFO, which `_feed` fills.
 _READ = "command -p mkfifo -m 600 {fifo} && exec <{fifo} && command -p rm {fifo} || exit"
 _FEED = 'until [ -p "$0" ] && [ -O "$0" ]; do command -p sleep 0.02; done; command -p cat >"$0"'
 
 
 def submit_and_stream(args: JobArguments, command: Sequence[str]) -> int:
-    if "jobid" in args:
-        raise SlurmError(
-            f"{args.written('jobid')} works only in that job; `hopq exec` runs a command beside "
-            "one, and without it srun submits a new job"
-        )
-    source = args.text("input").lower()
-    has_input = not relay.is_null(0) and (source in ("", "all") or source.isdigit())
-    fifo = f"/tmp/hopq-slurm.{os.urandom(12).hex()}"
+    has_input = "pty" not in args and relay.wants_input(args.text("input"))
+    if "pty" not in args:
+        relay.prepare_input(has_input)
     step = [str(site.folder() / "srun")]
     step += (str(args[name]) for name in _OF_THE_STEP.split() if name in args)
-    lines = [_READ.format(fifo=fifo) * has_input, f'set -- {shlex.join(step)} -- "$@"']
-    script = BatchScript("\n".join(lines), is_inline=True)  # a second shell would drop variables
+    lines = [f'set -- {shlex.join(step)} -- "$@"']
     name = os.path.basename(command[0]) or "srun"
-    submission = Submission("srun", args, script, command, name)
     with Client() as client:
+        fifo, interactive = "", {"pty": True} if "pty" in args else {}
+        if has_input and _has_old_daemons(client):
+            fifo = f"/tmp/hopq-slurm.{os.urandom(12).hex()}"
+            lines.insert(0, _READ.format(fifo=fifo))
+        elif has_input:
+            interactive = {"stdin": True}
+        script = BatchScript("\n".join(lines), is_inline=True)  # a second shell drops variables
+        submission = Submission("srun", args, script, command, name, interactive)
         if "test-only" in args:
             submission.report_test(client)
             return 0
@@ -52,7 +55,7 @@ def submit_and_stream(args: JobArguments, command: Sequence[str]) -> int:
 
         def on_submit(job: int) -> None:
             jobs.append(job)
-            if has_input:
+            if fifo:
                 threading.Thread(target=_feed, args=(job, fifo), daemon=True).start()
 
         spec = submission.spec(client)
@@ -64,6 +67,12 @@ def submit_and_stream(args: JobArguments, command: Sequence[str]) -> int:
         if status and jobs and client.task(jobs[0]).cause is Cause.OUT_OF_MEMORY:
             return _OUT_OF_MEMORY
         return status
+
+
+def _has_old_daemons(client: Client) -> bool:
+    """Returns whether the scheduler or a worker is of release 0.1.0."""
+    releases = {node.release for node in client.nodes()}
+    return bool(releases & {None, "0.1.0"}) or Policy(client).is_unsupported
 
 
 def _feed(job: int, fifo: str) -> None:

@@ -84,8 +84,9 @@ def _chosen(
         yield from (step for step in running if step.number == number)
     elif every:
         yield from running
-    else:
-        yield next((step for step in running if step.number != BATCH), steps[0])
+    else:  # an allocation of salloc has no batch step
+        sruns_first = sorted(running, key=lambda step: step.number == BATCH)
+        yield from sruns_first[:1]
 
 
 def _fields(convert: bool) -> list[OutputField[StepRecord]]:

@@ -7,8 +7,7 @@ further down PATH would answer, about another cluster's jobs with the same ids.
 from hopq.slurm.errors import SlurmError
 
 INSTEAD = {
-    "salloc": "use srun or sbatch; `hopq exec` runs a command beside a running job",
-    "sattach": "`hopq logs --follow ID` follows a job's output",
+    "sattach": "`hopq logs --follow ID` follows a job's output, and `hopq attach ID` its terminal",
     "sbcast": "a job runs on one node, so use cp",
     "scrontab": "call sbatch from cron, or have the job submit itself again with --begin",
     "scrun": "start the container from the job's own command",

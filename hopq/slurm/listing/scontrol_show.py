@@ -54,9 +54,9 @@ def job(record: SlurmRecord) -> Lines:
             "Dependency": squeue_fields.dependency(record),
         },
         {
-            "Requeue": int(not step.no_rerun),
+            "Requeue": int(attributes.is_batch and not step.no_rerun),
             "Restarts": record.restarts,
-            "BatchFlag": int(attributes.command != "srun"),
+            "BatchFlag": int(attributes.is_batch),
             "Reboot": 0,
             "ExitCode": "{}:{}".format(*record.exit),
         },

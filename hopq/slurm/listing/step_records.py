@@ -48,10 +48,13 @@ def steps_of(record: SlurmRecord, sruns: Sequence[SrunStepInfo]) -> list[StepRec
     """Returns a job's steps. The first stands for the job's command.
 
     That is the batch script, or step 0 of a job that `srun` submitted. As in Slurm, it has the CPU
-    time that no other step has. Its peak memory is the whole job's.
+    time that no other step has. Its peak memory is the whole job's. An allocation of `salloc` has
+    no command on its node, and so has only the steps of `srun`.
     """
     is_srun, task = record.attributes.command == "srun", record.task
     others = [_of_srun(record, each) for each in sruns if each.number or not is_srun]
+    if record.attributes.command == "salloc":
+        return others
     cpu_time = task.usage.cpu_time if task.usage else task.cpu_time
     first = StepRecord(
         of=record,

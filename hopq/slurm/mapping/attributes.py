@@ -37,7 +37,7 @@ class SlurmAttributes(NamedTuple):
     values, except for a partition that is only labels.
     """
 
-    command: str = ""  # sbatch or srun
+    command: str = ""  # sbatch, srun or salloc
     partition: str = ""
     account: str = ""
     qos: str = ""
@@ -64,6 +64,11 @@ class SlurmAttributes(NamedTuple):
     submit_host: str = ""
     ticket: str = ""  # random, to tell apart two singletons that were submitted together
     ignored: str = ""  # the options that were given and had no effect
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether the job runs by itself. A job of srun or salloc belongs to that command."""
+        return self.command not in ("srun", "salloc")
 
     @classmethod
     def of(cls, annotations: Mapping[str, str]) -> Self:

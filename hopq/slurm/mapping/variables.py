@@ -8,6 +8,7 @@ from hopq import startup
 from hopq.slurm.errors import SlurmError, quoted
 from hopq.slurm.notation import values
 
+LAUNCHER = "HOPQ_SLURM_JOB_START"  # holds the launcher's code, until that has started the script
 # Every variable that sbatch and srun set for a job. A job that it submits must not inherit them.
 OF_A_JOB = (
     "SLURM_JOB* SLURM_ARRAY_* SLURM_STEP* SLURM_NTASKS* SLURM_NPROCS SLURM_NNODES SLURM_NODE* "
@@ -43,6 +44,15 @@ def without_job(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def of_the_job(environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables that a step takes from its job, and not from the caller of `srun`."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if name.startswith(_ALWAYS) or name in ("HOSTNAME", "TMPDIR")
+    }
+
+
 def export(text: str, environment: Mapping[str, str]) -> Export:
     """Applies the value of `--export` to an environment."""
     items = _items(text) or ["ALL"]
@@ -72,12 +82,12 @@ def umask(environment: Mapping[str, str]) -> int | None:
         raise SlurmError(f"Invalid SLURM_UMASK {quoted(text or '')}: {error}") from None
 
 
-def as_started() -> dict[str, str]:
-    """Returns the environment that this process started with.
+def as_started(pid: str = "self") -> dict[str, str]:
+    """Returns the environment that this process, or another, started with.
 
     `os.environ` can differ, because Python sets LC_CTYPE in the C locale.
     """
-    with open("/proc/self/environ", "rb") as file:
+    with open(f"/proc/{pid}/environ", "rb") as file:
         return startup.parse_environment(file.read())
 
 

@@ -1,4 +1,4 @@
-"""Parses the command lines of every command but sbatch and srun."""
+"""Parses the command lines of every command but sbatch, srun and salloc."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The environment variables that give sbatch and srun defaults, each with the option it stands for.
+"""The variables that give sbatch, srun and salloc defaults, each with the option it stands for.
 
 A variable is honoured, ignored or refused just as its option is. Where two variables stand for one
 option, the later one wins. docs/slurm.md lists the variables that stand for no option.
@@ -29,6 +29,25 @@ SBATCH = {
         no-requeue open-mode output overcommit partition power profile qos requeue reservation
         signal spread-job thread-spec threads-per-core tres-bind tres-per-task use-min-nodes wait
         wait-all-nodes wckey""",
+    ),
+}
+
+SALLOC = {
+    "SLURM_CLUSTERS": "clusters",
+    "SLURM_HINT": "hint",
+    "SALLOC_BURST_BUFFER": "bb",
+    "SALLOC_DEBUG": "verbose",
+    "SALLOC_KILL_CMD": "kill-command",
+    "SALLOC_MEM_PER_NODE": "mem",
+    "SALLOC_REQ_SWITCH": "switches",
+    "SALLOC_TIMELIMIT": "time",
+    **_named_alike(
+        "SALLOC",
+        """account acctg-freq bell clusters constraint container core-spec cpus-per-gpu delay-boot
+        exclusive gpu-bind gpu-freq gpus gpus-per-node gpus-per-task gres gres-flags hint immediate
+        mem-bind mem-per-cpu mem-per-gpu network no-bell no-kill overcommit partition power profile
+        qos reservation signal spread-job thread-spec threads-per-core use-min-nodes wait-all-nodes
+        wckey""",
     ),
 }
 

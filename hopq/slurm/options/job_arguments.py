@@ -1,4 +1,4 @@
-"""The options of sbatch and srun: which are honoured, ignored or refused, and which value wins."""
+"""The options of sbatch, srun and salloc: what is honoured, ignored or refused, and what wins."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from hopq.slurm.options.getopt import GivenOption, OptionParser
 
 T = TypeVar("T")
 
+REJECTED = "Batch job submission failed: "
 USAGE_ERROR = 255  # Slurm's exit status for an option that it cannot read
 
 _HONOURED = """
@@ -52,7 +53,7 @@ _RIVALS = (_MEMORY, {"cpus-per-task", "cpus-per-gpu"}, {"requeue", "no-requeue"}
 
 
 class JobSyntax:
-    """The options of sbatch or srun, in `OptionParser`'s notation, added to the shared ones."""
+    """The options of one command, in `OptionParser`'s notation, added to the shared ones."""
 
     def __init__(
         self, synopsis: str, honoured: str, ignored: str, refused: Mapping[str, str]
@@ -62,11 +63,11 @@ class JobSyntax:
         self.options = OptionParser(
             " ".join([_HONOURED, _HOPQS_OWN, honoured, _IGNORED, ignored, *refused]), USAGE_ERROR
         )
-        self.honoured = OptionParser(f"{_HONOURED} {honoured}").names()
         self.ignored = OptionParser(f"{_IGNORED} {ignored}").names()
         self.refused = {
             name: why for word, why in refused.items() for name in OptionParser(word).names()
         }
+        self.honoured = OptionParser(f"{_HONOURED} {honoured}").names() - self.refused.keys()
 
     def from_variables(
         self, environment: Mapping[str, str], names: Mapping[str, str]
@@ -141,6 +142,9 @@ class JobArguments:
     def __getitem__(self, name: str) -> GivenOption:
         return self._given[name]
 
+    def discard(self, name: str) -> None:
+        self._given.pop(name, None)
+
     def text(self, name: str) -> str:
         return (self._given[name].value or "") if name in self else ""
 
@@ -184,4 +188,4 @@ def unsupported(what: str, why: str) -> SlurmError:
 
 def rejected(why: str) -> SlurmError:
     """Returns the error for a job that Slurm's controller would refuse. Tools match its prefix."""
-    return SlurmError(f"Batch job submission failed: {why}")
+    return SlurmError(REJECTED + why)

@@ -44,6 +44,7 @@ class Ranks:
         self._warning = warning
         self._alive: dict[int, int] = {}  # pid: rank
         self._groups: list[int] = []
+        self._on_terminal: int | None = None  # the pid of the rank that has the terminal
         self._endings: dict[int, int] = {}  # rank: its exit code, or its signal negated
         # Signals are blocked before any thread starts, so that only `wait` receives them, and
         # learns who sent them.
@@ -57,16 +58,26 @@ class Ranks:
         env: Mapping[str, str],
         streams: Sequence[int],
         cpus: Sequence[int],
+        takes_terminal: bool = False,
     ) -> None:
-        """Starts a rank, confined to `cpus` if there are any. No thread may have started yet."""
+        """Starts a rank, confined to `cpus` if there are any. No thread may have started yet.
+
+        With `takes_terminal`, the rank becomes the foreground of srun's terminal until it ends.
+        """
+        if takes_terminal:
+            # This lets srun take the terminal back. It also tells a keeper that is stopping the
+            # job not to wait for srun before it hangs up on the rank, which may be a shell.
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
         try:
-            pid = _spawn(command, env, streams, cpus)
+            pid = _spawn(command, env, streams, cpus, takes_terminal)
         except OSError as error:
             complain(f"execve(): {command[0]!r}: {error.strerror}")
             self._endings[rank] = error.errno or 1
         else:
             self._alive[pid] = rank
             self._groups.append(pid)
+            if takes_terminal:
+                self._on_terminal = pid
 
     def wait(self, seconds: float | None, kill_on_bad_exit: bool, linger: int | None) -> None:
         """Waits until every rank has ended, enforcing the time limit of `seconds`.
@@ -123,9 +134,14 @@ class Ranks:
         They stay zombies until `collect`, so that their process groups' ids cannot be reused.
         """
         for pid in list(self._alive):
+            if pid == self._on_terminal:
+                _undo_ctrl_z(pid)
             if ended := os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 exited = ended.si_code == os.CLD_EXITED
                 self._endings[self._alive.pop(pid)] = ended.si_status * (1 if exited else -1)
+                if pid == self._on_terminal:
+                    with contextlib.suppress(OSError):  # the terminal may have been closed
+                        os.tcsetpgrp(0, os.getpgrp())
         return bool(self._alive)
 
     def _signal(self, number: int) -> None:
@@ -149,14 +165,26 @@ def complain(message: str) -> None:
         print(f"srun: error: {message}", file=sys.stderr, flush=True)
 
 
+def _undo_ctrl_z(pid: int) -> None:
+    """Continues a rank that Ctrl-Z has stopped, since no shell is there to do that."""
+    with contextlib.suppress(OSError):  # it has ended
+        stopped = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG)
+        if stopped and stopped.si_status == signal.SIGTSTP:
+            os.killpg(pid, signal.SIGCONT)
+
+
 def _spawn(
-    command: Sequence[str], env: Mapping[str, str], streams: Sequence[int], cpus: Sequence[int]
+    command: Sequence[str],
+    env: Mapping[str, str],
+    streams: Sequence[int],
+    cpus: Sequence[int],
+    takes_terminal: bool,
 ) -> int:
     # Only a fork can put the rank's own pid in its environment. A shell in between could too, but
     # it would drop or rewrite other variables.
     program = _find(command[0])
     if (pid := os.fork()) == 0:
-        _become_rank(program, command, env, streams, cpus)
+        _become_rank(program, command, env, streams, cpus, takes_terminal)
     with contextlib.suppress(OSError):  # both sides do this, since either may run first
         os.setpgid(pid, pid)
     return pid
@@ -168,10 +196,14 @@ def _become_rank(
     env: Mapping[str, str],
     streams: Sequence[int],
     cpus: Sequence[int],
+    takes_terminal: bool,
 ) -> NoReturn:
     status = 1
     try:
         os.setpgid(0, 0)
+        if takes_terminal:
+            os.tcsetpgrp(0, os.getpid())
+            signal.signal(signal.SIGTTOU, signal.SIG_DFL)
         for number, end in enumerate(streams):
             if end != number:
                 os.dup2(end, number)

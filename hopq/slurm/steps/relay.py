@@ -5,11 +5,14 @@ open that file anew, and so truncate it.
 """
 
 import contextlib
+import errno
 import os
 import selectors
+import signal
 import stat
 import sys
 import threading
+import time
 from dataclasses import dataclass
 
 from hopq.slurm.errors import SlurmError
@@ -17,6 +20,7 @@ from hopq.slurm.errors import SlurmError
 assert sys.platform != "win32"
 
 _CHUNK = 65_536
+_LOOK_EVERY = 0.2  # at whether srun has been brought to the foreground
 
 
 @dataclass
@@ -115,8 +119,9 @@ def broadcast(source: int, sinks: list[int]) -> None:
     """Copies `source` to every sink, in a background thread."""
 
     def copy() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTIN})  # see `_read`
         with contextlib.suppress(OSError):
-            while sinks and (data := os.read(source, _CHUNK)):
+            while sinks and (data := _read(source)):
                 for sink in list(sinks):
                     try:
                         _write(sink, data)
@@ -126,6 +131,34 @@ def broadcast(source: int, sinks: list[int]) -> None:
             os.close(sink)
 
     threading.Thread(target=copy, daemon=True).start()
+
+
+def prepare_input(is_wanted: bool) -> None:
+    """Makes stdin safe to read from start to end, before it is sent to a node.
+
+    An input that is closed or not wanted becomes empty. A terminal is read through a pipe, so that
+    `srun ... &` is not stopped for reading it.
+    """
+    if not is_wanted or is_null(0):
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    elif os.isatty(0):
+        reader, writer = os.pipe()
+        broadcast(os.dup(0), [writer])
+        os.dup2(reader, 0)
+        os.close(reader)
+
+
+def wants_input(source: str) -> bool:
+    """Returns whether any rank reads srun's own stdin, given the value of --input."""
+    return not is_null(0) and (source.lower() in ("", "all") or source.isdigit())
+
+
+def is_in_foreground(terminal: int) -> bool:
+    """Returns whether this is the controlling terminal, and this process may read it."""
+    try:
+        return os.tcgetpgrp(terminal) == os.getpgrp()
+    except OSError:
+        return False
 
 
 def is_file(descriptor: int) -> bool:
@@ -140,6 +173,20 @@ def is_null(descriptor: int) -> bool:
         return os.path.samestat(os.fstat(descriptor), os.stat(os.devnull))
     except OSError:
         return True
+
+
+def _read(source: int) -> bytes:
+    """Reads some data. In the background of a terminal, it waits to be in the foreground.
+
+    The thread must have blocked SIGTTIN. The kernel then fails the read, and does not stop srun.
+    """
+    while True:
+        try:
+            return os.read(source, _CHUNK)
+        except OSError as error:
+            if error.errno != errno.EIO or not os.isatty(source):  # as after a hang-up
+                raise
+        time.sleep(_LOOK_EVERY)
 
 
 def _write(sink: int, data: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hopq.slurm.errors import SlurmError, quoted
 from hopq.slurm.mapping import variables
@@ -19,12 +19,12 @@ assert sys.platform != "win32"
 
 
 class SrunStep:
-    """One call of `srun` inside a job."""
+    """One call of `srun` on its job's node. `own` is the environment of the call."""
 
-    def __init__(self, args: JobArguments, command: Sequence[str]) -> None:
+    def __init__(self, args: JobArguments, command: Sequence[str], own: Mapping[str, str]) -> None:
         self._args = args
         self._command = command
-        self._own = own = variables.as_started()
+        self._own = own
         self._job = own.get("SLURM_JOB_ID") or own["HOPQ_JOB_ID"]
         self._node = own["HOPQ_NODE"]
         self._allocation = Allocation(own)
@@ -71,11 +71,15 @@ class SrunStep:
         try:
             for rank in range(plan.ranks):
                 rank_ends: list[int] = []
-                streams = [self._stdin(rank, stdin_pipes, rank_ends)]
-                streams += (self._output(number, rank, merger, rank_ends) for number in (1, 2))
+                if "pty" in args:  # as in Slurm, only rank 0 has input and output
+                    streams = [self._null(rank_ends)] * 3 if rank else [0, 1, 2]
+                else:
+                    streams = [self._stdin(rank, stdin_pipes, rank_ends)]
+                    streams += (self._output(n, rank, merger, rank_ends) for n in (1, 2))
                 env = exported | self._variables(rank, held.gpus)
                 binding.fit(rank, env)
-                ranks.start(rank, self._command, env, streams, binding.cpus(rank))
+                takes_terminal = "pty" in args and not rank
+                ranks.start(rank, self._command, env, streams, binding.cpus(rank), takes_terminal)
                 for end in rank_ends:
                     os.close(end)
         except (OSError, SlurmError):
@@ -95,8 +99,6 @@ class SrunStep:
         args = self._args
         if (nodes := args.read("nodes", values.fewest_nodes) or 1) > 1:
             raise SlurmError(f"Only allocated 1 nodes asked for {nodes}")
-        if args.text("jobid") not in ("", self._job):
-            raise SlurmError("--jobid names another job; `hopq exec` runs a command beside one")
         if set(hostlist.expand(args.text("nodelist"))) - {self._node} or (
             self._node in hostlist.expand(args.text("exclude"))
         ):
@@ -109,18 +111,22 @@ class SrunStep:
         the rank has started is added to `rank_ends`.
         """
         source = self._args.text("input") or "all"
-        if source.lower() == "all":
-            if self._layout.ranks == 1 or relay.is_null(0):
+        if source.lower() == "all" or source == str(rank):
+            is_only_reader = self._layout.ranks == 1 or source == str(rank)
+            # A rank has a process group of its own, so it would be stopped for reading a terminal.
+            if (is_only_reader and not os.isatty(0)) or relay.is_null(0):
                 return 0
             end, ours = os.pipe()
             stdin_pipes.append(ours)
-        elif source == str(rank):
-            return 0
         else:
             is_none = source.lower() == "none" or source.isdigit()
             end = os.open(os.devnull if is_none else self._path(source, rank), os.O_RDONLY)
         rank_ends.append(end)
         return end
+
+    def _null(self, rank_ends: list[int]) -> int:
+        rank_ends.append(os.open(os.devnull, os.O_RDWR))
+        return rank_ends[-1]
 
     def _output(
         self, number: int, rank: int, merger: relay.LineMerger, rank_ends: list[int]

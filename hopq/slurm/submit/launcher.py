@@ -17,12 +17,11 @@ from typing import NamedTuple
 
 from broker.protocol import limits
 from hopq.slurm.mapping.signals import PROXY_SIGNAL
-from hopq.slurm.mapping.variables import Export
+from hopq.slurm.mapping.variables import LAUNCHER, Export
 from hopq.slurm.notation import ids, patterns
 from hopq.slurm.notation.values import SignalOption
 from hopq.slurm.submit.script import BatchScript
 
-_START = "HOPQ_SLURM_JOB_START"
 _END = "HOPQ_BATCH_END"
 _PIECE = 30_000  # characters of the script in each variable; Linux allows a variable 128 KiB
 # How the launcher, and hopq's own `output` option, spell the placeholders of Slurm's patterns.
@@ -210,7 +209,7 @@ class Launcher(NamedTuple):
 
     @staticmethod
     def command(name: str, arguments: Sequence[str]) -> list[str]:
-        return ["/bin/sh", "-c", f'eval "${_START}"', name, *arguments]
+        return ["/bin/sh", "-c", f'eval "${LAUNCHER}"', name, *arguments]
 
     def environment(self) -> dict[str, str]:
         """Returns the exported variables, and those that carry the launcher and the script."""
@@ -222,7 +221,7 @@ class Launcher(NamedTuple):
         over_login = [f"{k}={v}" for k, v in plain.items() if self.export.with_login]
         kept = _numbered("KEPT", over_login)
         number = _IN_AN_ARRAY if self.is_array else "SLURM_JOB_ID=$HOPQ_JOB_ID"
-        carriers = " ".join([_START, _END, *pieces, *odd, *kept])
+        carriers = " ".join([LAUNCHER, _END, *pieces, *odd, *kept])
         lines = [
             _LOGIN * self.export.with_login,
             f"export {_values(kept)}" * bool(kept),
@@ -247,7 +246,7 @@ class Launcher(NamedTuple):
         ]
         stderr = f">>{self.outputs[-1].word()}" if self.outputs else ">&2"
         code = {
-            _START: _joined(lines),
+            LAUNCHER: _joined(lines),
             _END: _joined([number, f"{_CLOSING_LINE.strip()} {stderr}"]),
         }
         return ({} if self.export.with_login else plain) | pieces | odd | kept | code

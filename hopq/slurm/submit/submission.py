@@ -5,7 +5,7 @@ import re
 import shlex
 import socket
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -39,7 +39,7 @@ from hopq.slurm.submit.launcher import Launcher, StreamPath
 from hopq.slurm.submit.node_selection import NodeSelection
 from hopq.slurm.submit.script import BatchScript
 from hopq.specs import options
-from hopq.specs.submitter import Submitter
+from hopq.specs.submitter import Submitter, terminal_kind
 from hopq.specs.workflow import checked_job
 from node_worker.machine import threads
 
@@ -75,9 +75,10 @@ _EARLIEST_WARNING = 20  # seconds after the start, by when a process is there to
 
 
 class Submission:
-    """One job that is being submitted by `command`, which is sbatch or srun.
+    """One job that is being submitted by `command`, which is sbatch, srun or salloc.
 
-    The constructor makes every check that needs no cluster.
+    `interactive` has hopq's options for a job with a terminal or stdin. The constructor makes every
+    check that needs no cluster.
     """
 
     def __init__(
@@ -87,7 +88,9 @@ class Submission:
         script: BatchScript,
         arguments: Sequence[str],
         name: str,
+        interactive: Mapping[str, object] | None = None,
     ) -> None:
+        self._interactive = interactive or {}
         self._command = command
         self._args = args
         self._script = script
@@ -178,9 +181,9 @@ class Submission:
             return rejected(worded)
         if isinstance(error, NotFound) or re.search("after_each|once|by index|the index", text):
             return dependencies.problem(text)
-        if "preemptible" in text and self._no_rerun():
-            why = "srun's job" if self._command == "srun" else "a job with --no-requeue"
-            return rejected(f"{why} cannot be requeued, so it cannot be preemptible: {text}")
+        if "preemptible" in text and "no-requeue" in self._args:
+            why = "a job with --no-requeue cannot be requeued, so it cannot be preemptible"
+            return rejected(f"{why}: {text}")
         return rejected(text)
 
     def _places(
@@ -249,7 +252,7 @@ class Submission:
             "time_limit": (self._minutes * 60 or limits.SECONDS) if "time" in args else None,
             "propagate": self._propagate if "propagate" in args else None,
             "warn_signal": warn_signal,
-            "no_rerun": self._no_rerun(),
+            **self._rerun_options(declared),
             "scratch": "scratch" in args or None,
             "pin": False if "no-pin" in args else None,
             # Whatever the site's defaults are, the launcher travels in the job's environment, and
@@ -266,7 +269,7 @@ class Submission:
             **self._awaited.options(client, self._stored_name, self._rival),
             **dict(zip(("output", "error"), templates if opened_by_hopq else (), strict=False)),
         }
-        if self._command == "srun":  # with a key, it might stream another singleton's output
+        if self._command != "sbatch":  # with a key, it might be given another singleton's job
             del chosen["key"]
         launch = Launcher(
             self._script,
@@ -284,6 +287,8 @@ class Submission:
         env = launch.environment()
         if launch.export.with_login:
             env |= {name: os.environ[name] for name in _OF_A_LOGIN if name in os.environ}
+        if "pty" in self._interactive:
+            env["TERM"] = terminal_kind()
         if not launch.export.is_all:
             env.setdefault("PATH", _BARE_PATH)
         submitter = Submitter()
@@ -312,7 +317,7 @@ class Submission:
 
     def _patterns(self) -> tuple[str, str, str]:
         """Returns the patterns for stdin, stdout and stderr. srun opens its ranks' files itself."""
-        if self._command == "srun":
+        if self._command != "sbatch":
             return "", "", ""
         given = [self._args.text(name) for name in ("input", "output", "error")]
         stdin, stdout, stderr = (os.devnull if each.lower() == "none" else each for each in given)
@@ -347,10 +352,18 @@ class Submission:
             return None
         return priority(wanted)
 
-    def _no_rerun(self) -> bool | None:
+    def _rerun_options(self, partition: partitions.Partition | None) -> dict[str, object]:
+        """Returns the options that say whether hopq may run the job again.
+
+        An interactive job is never run again. Unlike a job with `no_rerun`, it may be preempted.
+        """
+        if self._interactive:
+            return {"no_rerun": False, **self._interactive}
+        if self._command == "srun" and partition and partition.is_preemptible:
+            return {"no_rerun": False, "stdin": True}
         if self._command == "srun" or "no-requeue" in self._args:
-            return True
-        return False if "requeue" in self._args else None
+            return {"no_rerun": True}
+        return {"no_rerun": False if "requeue" in self._args else None}
 
     def _warn_signal(self, partition: partitions.Partition | None) -> str | None:
         """Returns hopq's `warn_signal` for --signal, which sends the proxy signal.

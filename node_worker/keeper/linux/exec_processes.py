@@ -21,11 +21,17 @@ class ExecProcesses:
     def __init__(self) -> None:
         self.marks: dict[int, bytes] = {}  # each leader's HOPQ_EXEC, as /proc shows it
         self.being_killed: set[int] = set()  # the leaders whose processes are being killed
-        self.pids: set[int] = set()  # every process that was found, until it is reaped
+        self.pids: set[int] = set()  # every process that was found beside the task, until reaped
+        self._as_task: set[int] = set()  # the leaders whose processes count as the task's own
 
-    def add(self, leader: int, session: str) -> None:
+    def add(self, leader: int, session: str, as_task: bool) -> None:
         self.marks[leader] = b"\0HOPQ_EXEC=" + session.encode() + b"\0"
-        self.pids.add(leader)
+        self._as_task.discard(leader)  # the pid may have been an earlier leader's
+        (self._as_task if as_task else self.pids).add(leader)
+
+    def beside_task(self, family: list[Stat]) -> set[int]:
+        """Returns the exec processes in `family` that do not count as the task's own."""
+        return {pid for pid, leader in self.among(family).items() if leader not in self._as_task}
 
     def among(self, family: list[Stat]) -> dict[int, int]:
         """Maps each exec process in `family` to its leader. Parents must precede children."""
@@ -39,7 +45,7 @@ class ExecProcesses:
                 leaders[each.pid] = leaders[each.parent]
             elif each.parent == os.getpid() and (leader := self._by_mark(each.pid)):
                 leaders[each.pid] = leader
-        self.pids.update(leaders)
+        self.pids.update(pid for pid, leader in leaders.items() if leader not in self._as_task)
         return leaders
 
     def kill(self, leader: int) -> None:
@@ -57,6 +63,7 @@ class ExecProcesses:
                 procfs.kill(each.process)
         for leader in self.being_killed.difference(leaders.values()):
             self.being_killed.remove(leader)
+            self._as_task.discard(leader)
             del self.marks[leader]
 
     def _by_mark(self, pid: int) -> int | None:

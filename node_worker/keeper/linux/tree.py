@@ -81,7 +81,7 @@ class Tree:
         self._stopped: list[Process] = []  # frozen with SIGSTOP, parents first
         self._cgroup_frozen = False
         self._is_launcher_frozen = False  # from a freeze during a launch, until the thaw
-        self._has_terminal = False  # whether the task was launched on a terminal
+        self._has_terminal = False  # whether any command of the task was launched on a terminal
         self._hang_up: terminal.HangUp | None = None  # from its stop signal until that is done
         self._cpu_time = 0.0
         self._peak_memory = 0
@@ -134,15 +134,16 @@ class Tree:
         self.get_ready()
         return self._fork(what, account, pipes)
 
-    def spawn_exec(self, what: Launch, account: SystemAccount, pipes: Pipes) -> int:
+    def spawn_exec(self, what: Launch, account: SystemAccount, pipes: Pipes, as_task: bool) -> int:
         """Starts a command for `hopq exec`, as `spawn` does.
 
-        The command is frozen and killed with the task. It gets none of the task's signals, and
-        counts toward neither the task's memory limit nor its usage.
+        The command is frozen and killed with the task. Only with `as_task` does it get the task's
+        signals, and count toward the task's usage and the memory that `memory` measures.
         """
         self._leave_cgroup()
         pid = self._fork(what, account, pipes)
-        self._execs.add(pid, what["env"]["HOPQ_EXEC"])
+        self._execs.add(pid, what["env"]["HOPQ_EXEC"], as_task)
+        self._has_terminal |= as_task and "terminal" in what
         return pid
 
     def connect(self, port: int, account: SystemAccount) -> Callable[[], socket.socket]:
@@ -196,7 +197,7 @@ class Tree:
         self._leave_cgroup()  # the task has lasted, and its cgroup's fate must spare the keeper
         family = procfs.descendants([os.getpid()])
         members = self._members(family)
-        execs = self._execs.among(members)
+        execs = self._execs.beside_task(members)
         pids = {each.pid for each in members}
         for pid in pids - self._offered:
             memory.offer_to_oom_killer(pid)
@@ -457,9 +458,9 @@ class Tree:
                 cgroup.leave(self._launcher.pid)
 
     def _task_members(self) -> list[Stat]:
-        """Returns the live processes, except those of exec sessions."""
+        """Returns the live processes, except those of exec sessions beside the task."""
         members = self._members()
-        execs = self._execs.among(members)
+        execs = self._execs.beside_task(members)
         return [each for each in members if each.pid not in execs]
 
     def _members(self, family: list[Stat] | None = None) -> list[Stat]:

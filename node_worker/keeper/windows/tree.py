@@ -104,7 +104,9 @@ class Tree:
             return self._measuring.result(0.01) if self._measuring else None
         return None
 
-    def spawn_exec(self, what: Launch, account: SystemAccount, pipes: Pipes) -> int:
+    def spawn_exec(self, what: Launch, account: SystemAccount, pipes: Pipes, as_task: bool) -> int:
+        if as_task:
+            raise LaunchError("a Windows node cannot add a command to a task", 0)
         job = job_object.JobObject()
         job.limit(cpus=what.get("cpu_list", ()))
         try:
