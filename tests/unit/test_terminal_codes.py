@@ -14,6 +14,8 @@ from node_worker.keeper.screen_modes import ScreenModes, without_questions
         (b"~.", b"", [Escape.LEAVE]),
         (b"ls\r~?~.", b"ls\r", [Escape.HELP, Escape.LEAVE]),
         (b"cd ~.\r", b"cd ~.\r", []),
+        (b"\x1b[200~\r~~~\r~.\r\x1b[201~\r~.", b"\x1b[200~\r~~~\r~.\r\x1b[201~\r", [Escape.LEAVE]),
+        (b"\x1b[200~cut short\x03~.", b"\x1b[200~cut short\x03", [Escape.LEAVE]),
         (b"~/bin/x\r~~.", b"~/bin/x\r~.", []),
         (b"~\r~.", b"~\r", [Escape.LEAVE]),
     ],
