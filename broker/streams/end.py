@@ -40,6 +40,7 @@ class StreamEnd:
         self.heard = now  # when the latest segment arrived
         self._window = window
         self._data_bytes = data_bytes
+        self.tell_every = window // 4  # this many bytes, received or read, are told without delay
 
         self._acked = 0
         self._unacked = ByteQueue()  # the bytes from `_acked` on that have been sent
@@ -64,6 +65,11 @@ class StreamEnd:
         return min(self._limit, self._acked + self._window) - self._next - len(self._unsent)
 
     @property
+    def backlog(self) -> int:
+        """How many written bytes the other end's reader has yet to read, as far as is known."""
+        return self._window - self.room
+
+    @property
     def is_flushed(self) -> bool:
         """Whether the other end has acknowledged everything that has been written."""
         return not (self._unacked or self._unsent)
@@ -72,7 +78,7 @@ class StreamEnd:
     def due(self) -> float:
         """The time from which `next_segment` has something to return."""
         untold = max(self._received - self._told_ack, self._own_limit - self._told_limit)
-        if self._sendable or untold >= self._window // 4:
+        if self._sendable or untold >= self.tell_every:
             return -_NEVER
         return min(self._speak_by, self._probe_at)
 

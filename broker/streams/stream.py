@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from broker.streams.end import WINDOW, StreamEnd
+from broker.streams.end import KEEP_ALIVE, WINDOW, StreamEnd
 from broker.streams.frames import DATA_BYTES
 
 if TYPE_CHECKING:  # a keeper imports it only if it gets a stream
@@ -20,6 +20,7 @@ _HEADER = struct.Struct("!BI")
 
 RECORD_BYTES = WINDOW // 2  # a longer record could wait for ever for room in the window
 READ_BYTES = DATA_BYTES - _HEADER.size  # an endpoint reads this much at a time, to fill one frame
+SHORT_BACKLOG = 2**16  # what a screen still has to draw after Ctrl-C has ended a flood of output
 
 
 class Channel(IntEnum):
@@ -99,6 +100,25 @@ class Stream:
     def is_full(self) -> bool:
         """Whether `send` would wait."""
         return self.end.room <= 0 and not self._is_over
+
+    @property
+    def is_lagging(self) -> bool:
+        """Whether a writer should wait for a reader that is there, but SHORT_BACKLOG behind.
+
+        The reader must have called `report_reading_promptly`. A reader that has fallen silent does
+        not lag, so that the writer has the whole window during an outage.
+        """
+        is_heard = self._clock() - self.end.heard < KEEP_ALIVE + 1
+        return is_heard and self.end.backlog >= SHORT_BACKLOG and not self._is_over
+
+    def report_reading_promptly(self) -> None:
+        """Tells the other end of this side's reading often enough for its `is_lagging`."""
+        self.end.tell_every = SHORT_BACKLOG // 4
+
+    def wait_while_lagging(self) -> None:
+        with self.changed:
+            while self.is_lagging:
+                self.changed.wait(1)  # nothing announces that the reader has fallen silent
 
     def send(self, channel: Channel, data: bytes = b"", timeout: float | None = None) -> bool:
         """Sends a record of up to RECORD_BYTES, once the window has any room.

@@ -42,6 +42,7 @@ class TerminalSession:
         with Ticket(connection, task, self._report_trouble) as ticket, self._terminal:
             size = terminal_size()
             stream = ticket.open({**request, **_as_fields(size)})
+            stream.report_reading_promptly()
             keyboard = threading.Thread(target=self._send_keys, args=(stream, size), daemon=True)
             keyboard.start()
             try:

@@ -225,7 +225,8 @@ class TerminalAttachment(Attachment):
             self._catch_up()
         elif self.is_detached:
             self._is_skipping = True
-        return self._is_full and not self._is_skipping
+        is_lagging = self._stream is not None and self._stream.is_lagging
+        return (self._is_full or is_lagging) and not self._is_skipping
 
     def _pass_on(self, spool: SpooledStream, data: bytes) -> None:
         if not self._is_skipping:

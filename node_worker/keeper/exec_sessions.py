@@ -71,6 +71,10 @@ class _TerminalClient(_StreamClient):
     def input(self, pipe: int) -> Iterator[bytes]:
         return terminal_input.keys_from(self._stream, pipe)
 
+    def send_output(self, name: StreamName, data: bytes) -> None:
+        self._stream.wait_while_lagging()
+        super().send_output(name, data)
+
 
 class _PollingClient:
     """A client that polls the worker, which relays on a connection that lasts for the session."""

@@ -213,6 +213,26 @@ def test_exec_gets_a_terminal_of_its_own(running, window):
     terminal.shows("15 70")
 
 
+@pytest.mark.parametrize("beside", [False, True])
+def test_little_of_a_flood_is_left_to_draw_after_ctrl_c(running, window, beside):
+    flood = "echo $$ > job; while printf '\\0%.0s' $(seq 4000); do echo >> written; done"
+    start = ["run"]
+    if beside:
+        start = ["exec", running.until_task(running.submit("sleep 600"), state="running").id]
+    terminal = window(*start, "--pty", "--", "sh", "-c", flood)
+    running.processes_in("job")
+    written, sizes = running.work / "written", []
+
+    def is_held_back():  # nobody reads the screen
+        sizes.append(written.stat().st_size if written.exists() else 0)
+        return sizes[-1] > 10 and sizes[-10:] == sizes[-1:] * 10
+
+    until(is_held_back)
+    terminal.type("\x03")
+    assert terminal.ends() == 130
+    assert len(terminal.output) < 2**18
+
+
 def test_a_terminal_serves_a_script_too(running):
     quick = running.hopq("run", "--pty", "--", "sh", "-c", "tty -s && echo yes; exit 4", status=4)
     assert quick.stdout == "yes\n"

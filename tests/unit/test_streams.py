@@ -10,7 +10,7 @@ from broker.streams import frames
 from broker.streams.end import KEEP_ALIVE, WINDOW, StreamEnd
 from broker.streams.frames import DATA, Segment
 from broker.streams.group import MAX_STREAMS, StreamGroup
-from broker.streams.stream import Channel, Record, StreamEnded
+from broker.streams.stream import SHORT_BACKLOG, Channel, Record, StreamEnded
 
 SMALL_WINDOW = 400
 TICKET = "ab" * frames.TICKET_BYTES
@@ -183,6 +183,22 @@ def test_a_stream_whose_reader_has_stopped_holds_up_no_other():
     near.send(Channel.DATA, b"through")
     pair.exchange()
     assert far.receive(0).data == b"through"
+
+
+def test_a_reader_lags_until_it_reads_or_falls_silent():
+    pair = Pair()
+    near, far = pair.open()
+    near.report_reading_promptly()
+    far.send_now(Channel.DATA, bytes(SHORT_BACKLOG))
+    pair.exchange(100)
+    assert far.is_lagging and not far.is_full
+    near.receive()
+    pair.exchange(1)
+    assert not far.is_lagging
+    far.send_now(Channel.DATA, bytes(SHORT_BACKLOG))
+    assert far.is_lagging
+    pair.now += 2 * KEEP_ALIVE
+    assert not far.is_lagging
 
 
 def test_patience_counts_only_the_time_in_which_the_client_could_have_been_heard():
