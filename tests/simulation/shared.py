@@ -1,6 +1,6 @@
 """Seeded runs of a shared cluster, with partitions, projects, windows, preemption and faults.
 
-`python -m tests.simulation.shared FIRST LAST` runs a range of seeds.
+`python -m tests.simulation.shared FIRST LAST [STRIDE]` runs a range of seeds.
 """
 
 import logging
@@ -48,7 +48,8 @@ class SharedCluster:
         ]
         nodes[0]["labels"] = {"partition": "a", "rack": "x"}
         # Many rules would leave little to preempt, so some runs have few limits and windows.
-        self._laxity = pick([1, 4])
+        # In every fifth run nothing holds the floods back, and most tasks have to preempt.
+        self._laxity, self._is_flooded = pick([1, 4]), seed % 5 == 4
         self._tables = self._fixed_settings()
         self._month_ends_at = 1_000 + pick([25, 50, 10**6])
         epoch = _NEW_YEAR - self._month_ends_at
@@ -70,6 +71,9 @@ class SharedCluster:
 
         with mock.patch.object(Placer, "place", counted):
             floods = [self._begin_flood(), self._begin_flood()]
+            if self._is_flooded:
+                plain = {"command": ["5000", "0"], "array": "1-9999", "partition": "spare"}
+                floods.append(self.site.reply_to("dee", plain).job)
             self._be_busy()
             self._lift_barriers()
             self._wait_for([job for job in self._jobs if not self._step_of(job).preemptible])
@@ -117,7 +121,11 @@ class SharedCluster:
 
         def budget():
             some = [{"cpu_hours": 30 / 3600}, {"cpu_hours": 0.03}, {"gpu_hours": 5 / 3600}]
-            return pick(some + [{}] * 2 * self._laxity) if with_budgets else {}
+            return (
+                pick(some + [{}] * 2 * self._laxity)
+                if with_budgets and not self._is_flooded
+                else {}
+            )
 
         scheduling = {"resources": {"licence": pick([1, 2])}, "users": {u: share() for u in _USERS}}
         partitions = {
@@ -148,7 +156,7 @@ class SharedCluster:
     def _be_busy(self):
         world, pick = self.world, self.random.choice
         acts = [self._submit] * 8 + [self._change] * 3 + [self._reload]
-        acts += [self._book] * (3 // self._laxity or 1)
+        acts += [self._submit] * 3 if self._is_flooded else [self._book] * (3 // self._laxity or 1)
         if self.seed % 2:
             acts += [self._break_something]
         if self.seed % 8 == 1:
@@ -319,10 +327,10 @@ class SharedCluster:
                 self.checks.require(is_done, lambda task=task: f"{task.id} was cut short: {task}")
 
 
-def main(first, last):
-    logging.getLogger("hopq.scheduler").addFilter(lambda each: each.getMessage() != FULL_DISK)
-    tally, failed = Counter(), []
-    for seed in range(first, last + 1):
+def main(first, last, stride=1):
+    logging.getLogger("hopq.scheduler").addFilter(lambda each: FULL_DISK not in each.getMessage())
+    seeds, tally, failed = range(first, last + 1, stride), Counter(), []
+    for seed in seeds:
         try:
             tally += SharedCluster(seed).run()
         except Exception as error:
@@ -331,9 +339,9 @@ def main(first, last):
             print(error if is_a_check else f"seed {seed}: {traceback.format_exc()}", flush=True)
     for name, count in sorted(tally.items()):
         print(f"{count:12,} {name}")
-    print(f"{last - first + 1:,} seeds, {len(failed)} failed", *failed)
+    print(f"{len(seeds):,} seeds, {len(failed)} failed", *failed)
     sys.exit(bool(failed))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]))
+    main(*map(int, sys.argv[1:]))

@@ -266,7 +266,9 @@ class SharedChecks(Witness):
         longest = settings.partitions[step.partition].max_time or math.inf
         if step.name in HOOK_STEPS:
             longest = max(longest, settings.stop.hook_timeout)
-        self.require(ran <= longest + step.grace + _SLACK, lambda: f"{grant} outlasts max_time")
+        limit = process.keeper.lifecycle.time_limit or math.inf
+        is_brief = limit <= longest and ran <= longest + step.grace + _SLACK
+        self.require(is_brief, lambda: f"{grant} outlasts max_time")
         delay = process.started - grant.at
         if self.has_bad_weather or grant.node in self.harmed:
             delay = min(delay, max(delay - _LATEST_LAUNCH, 0) + idle.LAUNCH_MARGIN)
