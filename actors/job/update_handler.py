@@ -48,6 +48,8 @@ class UpdateHandler(RequestHandler[Update]):
         self._check_scope(names)
         annotations = self._new_annotations()
         check_rules(self.steps, changes, self.is_admin, self.settings)
+        if too_long := policy.hook_breach(self.job.spec, changes.partition or "", self.settings):
+            raise too_long.refusal()
         self.job.begin_update(self.steps, changes, shared_env=self._shares_env)
         if changes.begin is not None:
             self.job.set_begin(changes.begin, self.act.at)

@@ -160,8 +160,11 @@ def test_jobs_that_were_queued_under_other_settings():
 
 
 def test_a_hook_is_no_way_round_a_partitions_time():
-    site = Site({"cpus": 1}, partitions={"debug": {"default": True, "labels": {}, "max_time": 60}})
+    debug = {"default": True, "labels": {}, "max_time": 60}
+    site = Site({"cpus": 1}, partitions={"debug": debug, "long": {}})
     step, hook = {"command": ["1", "0"]}, {"node_setup": ["1", "0"]}
     refusal = site.submit_job(step, **hook, hook_timeout="1d")
     assert "hook_timeout may be at most 5m (partitions.debug.max_time)" in refusal.reason
+    job = site.submit_job(step | {"partition": "long"}, **hook, hook_timeout="1d")
+    assert "hook_timeout may be" in site.update_as("user", job, partition="debug")
     assert site.until_ended(site.submit_job(step, **hook)).state == "finished"

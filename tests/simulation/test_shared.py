@@ -154,7 +154,7 @@ PLANTED = [
     (knows_no_partition_limits, r"exceeds \w+ of .*partition='\w", 0),
     (puts_every_node_in_every_partition, "outside its partition", 0),
     (enters_a_reservation_early, "outside its reservation", 2),
-    (allows_any_time_limit, "outlasts max_time", 0),
+    (allows_any_time_limit, "outlasts max_time", 6),
     (charges_nothing_while_tasks_run, "beyond its project's", 0),
     (stops_tasks_for_a_budget, "stopped for no reason", 0),
     (forgets_the_time_to_stop, "runs into the window", 2),

@@ -189,6 +189,7 @@ def test_the_freed_room_is_kept_while_node_setup_runs(tasks):
     step = {"command": ["50", "0"], "gpus": 1, "array": f"1-{tasks}"}
     job = site.ask_as("ann", rq.Submit, job={"steps": [step], "node_setup": ["10", "0"]}).job
     site.world.run(5)
+    assert f"being cleared for job {job}" in site.why(spares).detail
     assert site.until_started(site.submit_as("cy", 1, cpus=4 - tasks), 1)
     site.world.run(6)
     assert site.running() == {job: tasks}

@@ -15,8 +15,8 @@ class Earmarks:
 
     def __init__(self) -> None:
         self._tasks: dict[tuple[StepKey, str], int] = {}  # by step and node, the oldest first
-        self.by_step: dict[StepKey, int] = {}  # these two are the sums of `_tasks`
-        self.by_node: dict[str, int] = {}
+        self.by_step: dict[StepKey, int] = {}  # the sums of `_tasks`
+        self.by_node: dict[str, int] = {}  # the sums of `_tasks` and `in_setup`
         # By step and node, what the tasks will hold that have been granted their earmarked room,
         # and wait there for their job's node_setup. They have no earmark until that has ended.
         self.in_setup: dict[tuple[StepKey, str], list[Claim]] = {}
@@ -38,6 +38,16 @@ class Earmarks:
 
     def remove(self, step: StepKey, node: str) -> None:
         self.add(step, node, -1)
+
+    def begin_setup(self, step: StepKey, node: str, claim: Claim) -> None:
+        self.in_setup.setdefault((step, node), []).append(claim)
+        add_count(self.by_node, node, 1)
+
+    def end_setup(self, step: StepKey, node: str) -> None:
+        """Gives the tasks that waited for the set-up their earmarks back."""
+        tasks = len(self.in_setup.pop((step, node)))
+        add_count(self.by_node, node, -tasks)
+        self.add(step, node, tasks)
 
     def restore(self, announced: Capacity) -> None:
         """Gives an earmark on the node to each step that its tasks are already giving way to."""

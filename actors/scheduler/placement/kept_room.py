@@ -46,7 +46,7 @@ def keep_room(context: PlacementContext, grants: Grants) -> None:
 def keep_through_setup(step: PendingStep, node: str, earmarks: Earmarks) -> None:
     """Goes on keeping an earmarked task's room, if its grant will only start a node_setup."""
     if step.demand.needs.setup_duration and node not in step.demand.prepared:
-        earmarks.in_setup.setdefault((step.key, node), []).append(claim_for(step))
+        earmarks.begin_setup(step.key, node, claim_for(step))
 
 
 def _may_use(step: PendingStep, node: str, context: PlacementContext, budget: SearchBudget) -> bool:
@@ -71,8 +71,7 @@ def _keep_during_setups(context: PlacementContext) -> None:
             for claim in (_beyond_setup(claims[0]), *claims[1:]):
                 context.capacity.allocate(node, claim, 1)
         else:
-            del earmarks.in_setup[key, name]
-            earmarks.add(key, name, len(claims))
+            earmarks.end_setup(key, name)
 
 
 def _is_setting_up(node: NodeCapacity, step: StepKey) -> bool:

@@ -196,11 +196,10 @@ class Explainer:
 
     def _nodes_earmarked(self, demand: Demand, survey: Survey, kept: Container[str]) -> _NodeGroups:
         """Returns the other nodes whose free room waits for a task that a preemption is for."""
-        own = demand.job, demand.step
-        earmarked = self._context.earmarks.by_node.keys() & survey.with_room
-        steps = (
-            {node: key for key, node in self._context.earmarks if key != own} if earmarked else {}
-        )
+        own, earmarks = (demand.job, demand.step), self._context.earmarks
+        earmarked = earmarks.by_node.keys() & survey.with_room
+        pairs = (*earmarks, *earmarks.in_setup) if earmarked else ()
+        steps = {node: key for key, node in pairs if key != own}
         return [
             (f"being cleared for {_name(steps[node], demand)}", [node])
             for node in sorted(earmarked & steps.keys())
