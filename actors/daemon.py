@@ -102,6 +102,9 @@ class SchedulerDaemon:
             except ExceptionGroup as group:
                 raise group.exceptions[0] from None
 
+    def warnings_about(self, settings: SchedulerSettings) -> list[str]:
+        return self._host.warnings_about(settings)
+
     def apply_settings(
         self, settings: SchedulerSettings, reboot: RebootPlan, by: str | None, note: str
     ) -> None:

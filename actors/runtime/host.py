@@ -30,6 +30,7 @@ from actors.runtime.outbox import Outbox
 from actors.runtime.purger import Purger
 from actors.runtime.supervisor import RETRY_SECONDS, Input, Supervisor
 from actors.runtime.system import ActorSystem
+from actors.scheduler import new_settings
 from broker.protocol import addresses, codec
 from broker.protocol.node_messages import Heartbeat, Probe, Report
 from broker.protocol.release import RELEASE, SCHEDULER_LEVEL
@@ -152,6 +153,10 @@ class SchedulerHost:
     def store(self, writes: list[Write], now: Now) -> None:
         """Commits records that belong to no actor, such as the notifier's. Raises NotStored."""
         self._supervisor.store(writes, self.clock.read(now))
+
+    def warnings_about(self, settings: SchedulerSettings) -> list[str]:
+        """Returns the harm that these settings would do to today's nodes and queued jobs."""
+        return new_settings.warnings_about(settings, self.system.scheduler.placer)
 
     def apply_settings(
         self, settings: SchedulerSettings, reboot: RebootPlan, by: str | None, note: str, now: Now

@@ -35,6 +35,7 @@ The files, from the top layer down
 ----------------------------------
 actor        Handles messages, and owns the cluster's record.
 bookings     Adds and removes advance reservations.
+new_settings Warns of the jobs and nodes that a reload would strand.
 reports      Describes shares, partitions, projects and advance reservations.
 placer       Owns all of placement's state. The actor delegates to it.
 why/         Tells users and metrics why a task waits.

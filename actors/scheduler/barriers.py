@@ -4,6 +4,7 @@ The answer changes only with the calendar or with the budgets that are spent. Th
 the version of the filter cache, so a pass can skip such steps as it skips those that suit no node.
 """
 
+import shlex
 from typing import NamedTuple
 
 from actors.model import policy
@@ -43,10 +44,22 @@ class Barriers:
         if (breach := policy.access_breach(tenant, self._settings)) is None:
             return None
         rule = breach.rule or f"partitions.{tenant.partition}".rstrip(".")
-        option = "--project" if "projects" in rule.split(".") else "--partition"
-        return Barrier(
-            Reason.IMPOSSIBLE, rule, breach.detail, f"change it with `hopq update {option}`"
-        )
+        if breach.rule is None:
+            advice = "change it with `hopq update --partition`"
+            return Barrier(Reason.IMPOSSIBLE, rule, breach.detail, advice)
+        advice = f"{self._way_out(tenant, rule)}, or have an administrator change {rule}"
+        return Barrier(Reason.IMPOSSIBLE, rule, f"{breach.detail} ({rule})", advice)
+
+    def _way_out(self, tenant: Tenant, rule: str) -> str:
+        """Says what the owner can do about a rule that no longer admits them."""
+        user, settings = tenant.user, self._settings
+        partition = settings.partitions.get(tenant.partition)
+        for project in settings.projects_by_user.get(user, ()):
+            if partition is None or partition.admits(user, project):
+                return f"change it with `hopq update --project {shlex.quote(project)}`"
+        if rule.startswith("projects."):  # no update takes a job out of all projects
+            return "submit it again"
+        return "change it with `hopq update --partition`"
 
     def _reservation(self, tenant: Tenant, needs: Needs) -> Barrier | None:
         if not (name := needs.reservation):

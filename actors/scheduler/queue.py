@@ -5,7 +5,7 @@ carry a `Summary` of what its steps ask for, and a search skips the branch if ev
 met.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import lru_cache
@@ -157,6 +157,14 @@ class DemandQueue:
     def demands(self, job: JobId) -> dict[str, Demand]:
         """Returns the job's demands, by the name of the step."""
         return {name: step.demand for name, step in self._by_job.get(job, {}).items()}
+
+    def jobs_by_tenant(self) -> dict[Tenant, set[JobId]]:
+        """Returns the jobs that wait, by each tenant as it was announced. It reads every step."""
+        found = defaultdict[Tenant, set[JobId]](set)
+        for job, steps in self._by_job.items():
+            for step in steps.values():
+                found[step.demand.tenant].add(job)
+        return found
 
     def update(self, demand: Demand, now: float) -> None:
         """Replaces a step's demand. A count of zero takes the step out of the queue."""

@@ -206,7 +206,10 @@ class SchedulerReloader(Reloader):
             self._plan_workers(plan)
             return plan
 
-        return await self._read(read)
+        plan = await self._read(read)
+        if plan.changed:  # not in `read`, whose thread must not look at the actors
+            plan.warnings += self.daemon.warnings_about(plan.settings)
+        return plan
 
     def _plan_workers(self, plan: _Plan) -> None:
         is_shared = False  # a worker here reads the scheduler's file

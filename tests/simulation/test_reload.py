@@ -178,3 +178,70 @@ def test_resting_jobs_are_not_read_again_unless_they_change_meanwhile(monkeypatc
     assert set(loaded) == {held, looked_at}
     stage.do(rq.Cancel, looked_at)
     assert [job for job in jobs if system.scheduler.placer.queue.demands(job)] == plain
+
+
+RULES = {
+    "partitions": {"a": {"default": True}, "b": {}},
+    "projects": {"p": {"users": ["ann"]}, "q": {"users": ["bob"]}},
+}
+
+
+@pytest.fixture
+def queued():
+    """A site on which job 1 of ann waits in partition a, and job 2 of bob in partition b."""
+    site = Site(*({"cpus": 1, "labels": {"partition": name}} for name in "ab"), **RULES)
+    site.submit_as("ann", 100, array="1-9")
+    site.submit_as("bob", 100, array="1-9", partition="b")
+    site.reserve("course", 1_000, 10, projects=["q"])
+    site.world.run(1)
+    return site
+
+
+@pytest.mark.parametrize(
+    ("changes", "warnings"),
+    [
+        ({"partitions": {"a": {"default": True, "max_time": 5}, "b": {}}}, []),
+        (
+            {"partitions": {"a": {}, "b": {}}},
+            ["no partition has `default = true`, so a job that names no partition is refused"],
+        ),
+        (
+            {"partitions": {"a": {"default": True}, "c": {}}},
+            [
+                "partition c has no nodes, because no node is labelled partition=c",
+                "no partition has node n2, so no new task starts there",
+                "the queued tasks of job 2 cannot start, because there is no partition b; "
+                "there are a, c",
+            ],
+        ),
+        (
+            {"projects": {"p": {"users": ["bob"]}}},
+            [
+                "the queued tasks of job 1 cannot start, because ann is not a member of project p",
+                "project q is gone, so the queued tasks of job 2 can start without its limits and "
+                "budgets",
+                "project q is gone, but the reservation course still keeps nodes for it",
+            ],
+        ),
+    ],
+)
+def test_a_reload_warns_once_of_the_harm_that_it_does(queued, changes, warnings):
+    world, new = queued.world, RULES | changes
+    assert world.host.warnings_about(settings(**new)) == warnings
+    assert world.reload(settings(**new))
+    world.run(1)
+    new["projects"] = new["projects"] | {"other": {}}
+    assert world.host.warnings_about(settings(**new)) == []
+
+
+@pytest.mark.parametrize(
+    ("members", "way_out"),
+    [(["bob"], "submit it again"), (["ann", "bob"], "change it with `hopq update --project q`")],
+)
+def test_a_former_member_is_told_a_way_out_that_works(queued, members, way_out):
+    projects = {"p": {"users": []}, "q": {"users": members}}
+    assert queued.world.reload(settings(**RULES | {"projects": projects}))
+    queued.world.run(1)
+    why = queued.why(1)
+    assert why.detail == "ann is not a member of project p (projects.p.users)"
+    assert why.advice == f"{way_out}, or have an administrator change projects.p.users"

@@ -6,6 +6,7 @@ import re
 import threading
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -154,6 +155,7 @@ def test_a_read_that_hangs_is_refused_and_its_late_result_is_dropped(tmp_path, m
     home, mount_answers, has_read = Home(tmp_path), threading.Event(), threading.Event()
     home.settings.write_text("stop.grace = 1")
     reloader = reloading.SchedulerReloader(home, Source.of(home, None), Settings(), EMBEDDED, None)
+    reloader.daemon = SimpleNamespace(warnings_about=lambda _: [])
 
     def read_slowly(path, read=settings.read):
         mount_answers.wait()
