@@ -206,6 +206,9 @@ class SchedulerSettings(Section):
             reason = f"{defaults[0]} is the default partition already, and there can be only one"
             raise MistakeAt(reason, "partitions", defaults[1], "default")
         for name, partition in self.partitions.items():
+            if "," in name:
+                reason = "the name cannot have a comma, which `sbatch -p` puts between partitions"
+                raise MistakeAt(reason, "partitions", name)
             for project in partition.projects or ():
                 self._check_project(project, "partitions", name, "projects")
         if self.defaults.partition:

@@ -51,6 +51,14 @@ _HINTS = (
     ),
 )
 
+# Advice on keys that Slurm has, for which a similar key would mislead; by section and key.
+_INSTEAD = {
+    ("partitions", "nodes"): "a partition's nodes are those that have its `labels`, "
+    "by default from `hopq worker --label partition=NAME`",
+    ("partitions", "allowaccounts"): "list the accounts in `projects`",
+    ("partitions", "allowgroups"): "list the groups' members in `users`",
+}
+
 
 def read_bytes(path: Path) -> bytes:
     return text_file.read_bytes(path, _MAX_BYTES)
@@ -84,6 +92,8 @@ def parse(data: bytes, path: Path, kind: type[M]) -> M:
                 reason = 'it must be a list, as in ["one", "another"]'
             case "int_type":
                 reason = "it must be a whole number, without quotes"
+            case "float_parsing":
+                reason = "it must be a number, without quotes or a unit"
             case "extra_forbidden":
                 reason = f"there is no such setting{_suggestion(kind, keys)}"
         raise InvalidInput(f"{where(path, text, place)}: {reason}") from None
@@ -139,9 +149,11 @@ def _hint(text: str, error: str, example: str) -> str:
 
 
 def _suggestion(kind: type[BaseModel], keys: list[str]) -> str:
-    """Suggests the same key in another table, or else a similar key in the same table."""
+    """Suggests the key's plural, the same key in another table, or a similar key in its own."""
     import difflib
 
+    if advice := _INSTEAD.get((keys[0], keys[-1].lower())):
+        return f"; {advice}"
     table = "".join(f"{key}." for key in keys[:-1])
     own: Any = kind
     for key in keys[:-1]:  # a key names a field of a model, or an entry of a dict or a tuple
@@ -155,7 +167,8 @@ def _suggestion(kind: type[BaseModel], keys: list[str]) -> str:
     known = beside if keys[2:] else _keys_of(kind)
     elsewhere = [name for name in known if name.endswith(f".{keys[-1]}")]
     close = difflib.get_close_matches(keys[-1].lower(), _keys_of(own), 1)
-    found = elsewhere + [table + name for name in close]
+    plural = [name for name in beside if name == f"{table}{keys[-1]}s"]
+    found = plural + elsewhere + [table + name for name in close]
     return next((f"; did you mean {name}?" for name in found), "")
 
 
