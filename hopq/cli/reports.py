@@ -47,7 +47,8 @@ def usage(by: tuple[list[str], ...], as_csv: bool, as_json: bool, **filters: Any
     elif as_csv:
         usage_report.as_csv(report, keys)
     else:
-        usage_report.as_table(report, keys)
+        only = {key: filters[key] for key in ("user", "project", "partition")}
+        usage_report.as_table(report, keys, only)
 
 
 @command("hopq efficiency --since 30d\nhopq efficiency 12 13")

@@ -27,7 +27,7 @@ def timestamp(
     try:
         moment = _moment(bound, now, is_end)
     except (ValueError, OverflowError, OSError):
-        raise InvalidInput(f"{name}: {quote(str(bound))} is not a date; {_HOW}") from None
+        raise InvalidInput(f"{quote(str(bound))} is not a date; {_HOW}", name) from None
     return min(max(moment.timestamp(), 0), _LAST)
 
 

@@ -5,7 +5,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from broker.protocol.text import printable
@@ -46,10 +46,17 @@ def spreadsheet_text(name: str) -> str:
     return name if _STAYS_TEXT.match(name) else f"'{name}"
 
 
-def as_table(usage: Usage, keys: Sequence[Grouping]) -> None:
+def as_table(usage: Usage, keys: Sequence[Grouping], only: Mapping[str, str | None]) -> None:
+    """`only` has the user, the project and the partition that were asked for, each or None."""
     last = max(usage.until - timedelta(microseconds=1), usage.since)
     whose = "Your usage and your projects'" if usage.partial else "Usage"
-    printing.out(f"{whose} from {usage.since:%Y-%m-%d} to {last:%Y-%m-%d}, in UTC")
+    chosen = " and ".join(
+        f"{key} {printable(name)}" if name else f"no {key}"
+        for key, name in only.items()
+        if name is not None
+    )
+    period = f"from {usage.since:%Y-%m-%d} to {last:%Y-%m-%d}, in UTC"
+    printing.out(f"{whose} {period}" + f", for {chosen}" * bool(chosen))
     rows = [
         [*(getattr(row, key) or None for key in keys), *_table_figures(row, usage)]
         for row in usage.rows
@@ -60,7 +67,10 @@ def as_table(usage: Usage, keys: Sequence[Grouping]) -> None:
         rows.append(["TOTAL", *[""] * (len(keys) - 1), *figures])
     columns = ["ATTEMPTS", "CPU HOURS", "USED", "GPU HOURS", "MEMORY GB HOURS", "OF CLUSTER"]
     sys.stdout.flush()
-    printing.table([*map(str.upper, keys), *columns], rows, "nothing was charged")
+    empty = "nothing was charged"
+    if usage.partial and chosen:
+        empty += " that you may see; only an administrator sees everyone's usage"
+    printing.table([*map(str.upper, keys), *columns], rows, empty)
     for line in _utilisation(usage):
         printing.out(line)
 
@@ -107,10 +117,10 @@ def _utilisation(usage: Usage) -> Iterator[str]:
     if gpus := cluster.gpu_seconds_offered:
         parts.append(f"{_percent(cluster.gpu_seconds, gpus)} of {_hours(gpus)} GPU hours")
     yield f"The cluster's utilisation: {', and '.join(parts)}."
-    if down := cluster.cpu_seconds_down:
-        yield f"Nodes were down or drained for {_percent(down, offered)} of those CPU hours."
     if running := cluster.cpu_seconds_running:
         yield f"That includes {_hours(running)} CPU hours of running tasks, not yet charged."
+    if down := cluster.cpu_seconds_down:
+        yield f"Nodes were down or drained for {_percent(down, offered)} of all CPU hours."
 
 
 def _efficiency_row(step: StepEfficiency) -> list[object]:

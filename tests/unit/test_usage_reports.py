@@ -154,6 +154,17 @@ def test_names_stay_text_in_csv(capsys):
     assert list(found[0].values())[1:] == ["1", "2.0", "3.0", "4.0", str(2**60), "0.25", "1.0"]
 
 
+def test_an_empty_table_does_not_say_that_a_stranger_was_charged_nothing(capsys):
+    cluster = Utilisation(**dict.fromkeys(Utilisation.model_fields, 3_600))
+    seen = Usage(since=0, until=0, rows=(), cluster=cluster, partial=True)
+    usage_report.as_table(seen, ["user"], {"user": "ann", "project": "", "partition": None})
+    printed = capsys.readouterr()
+    title, _, utilisation, running, _ = printed.out.splitlines()
+    assert title.endswith("in UTC, for user ann and no project")
+    assert printed.err.startswith("nothing was charged that you may see")
+    assert "utilisation" in utilisation and running.startswith("That includes")
+
+
 class Past:
     """A journal with jobs that have ended, on a cluster with 4G for each CPU."""
 
