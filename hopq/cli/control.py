@@ -37,6 +37,12 @@ if TYPE_CHECKING:
 Ids = Sequence[str]
 
 _FILTERS = ("state", "node", "cause", "user", "name", "if_state")
+# The options that decide which nodes suit a task.
+_DECIDE_WHERE = (
+    "cpus", "memory", "gpus", "resource", "partition", "reservation", "label", "on_node",
+    "not_on_node",
+)  # fmt: skip
+_MOST_CHECKED = 20  # of an update's ids, because each check takes a request
 
 _targets = together(
     click.argument("ids", metavar="[ID...]", nargs=-1, shell_complete=complete_job),
@@ -211,7 +217,22 @@ def update(line: str | None, shell: bool, ids: Ids, as_json: bool, **options: An
     outcomes = client.update(*ids, command=new, where=where, check=False, **changes)
     if note := note_for(options["begin"]):
         printing.err(f"hopq: warning: {note}")
-    return _report(client, "update", "updated", outcomes, as_json)
+    status = _report(client, "update", "updated", outcomes, as_json)
+    if any(options[name] not in (None, (), {}) for name in _DECIDE_WHERE):
+        _warn_of_impossible(client, outcomes)
+    return status
+
+
+def _warn_of_impossible(client: "Client", outcomes: "Sequence[Outcome]") -> None:
+    """Warns, as a submit would, of the changed jobs that can no longer start anywhere."""
+    from broker.protocol.states import Reason
+    from broker.protocol.text import printable
+    from hopq.terminal import printing
+
+    for each in [each for each in outcomes if each.changed][:_MOST_CHECKED]:
+        job = client.progress(each.id).job
+        if (why := job.waiting) and why.reason is Reason.IMPOSSIBLE:
+            printing.err(printable(f"hopq: warning: job {job.id} will wait, because {why.detail}"))
 
 
 def _split(line: str) -> list[str]:

@@ -55,9 +55,14 @@ def _step_table(job: JobDetails, every_step: bool) -> None:
 
     notable = sorted(job.steps, key=notability)[: None if every_step else _STEPS_SHOWN]
     names = {step.name for step in notable}
+    # What all the steps share is among the job's own fields.
+    differing = [
+        key for key in ("partition", "project") if len({getattr(s, key) for s in job.steps}) > 1
+    ]
     rows = (
         (
             step.name,
+            *(getattr(step, key) for key in differing),
             describe.counts(job.step_counts.get(step.name, {})),
             "; ".join(_waits_for(step)) or None,
             describe.shortened(describe.command(step.command, how=False), 50),
@@ -65,7 +70,7 @@ def _step_table(job: JobDetails, every_step: bool) -> None:
         for step in job.steps
         if step.name in names
     )
-    printing.table(["STEP", "TASKS", "STARTS", "COMMAND"], rows, "")
+    printing.table(["STEP", *map(str.upper, differing), "TASKS", "STARTS", "COMMAND"], rows, "")
     if left_out := len(job.steps) - len(names):
         printing.err(
             f"hopq: {counted(left_out, 'more step')}; `hopq show {job.id} --all` lists them, "

@@ -81,6 +81,18 @@ def test_a_jobs_partition_and_project_show_wherever_it_does(running):
         assert offered == [f"plain,{name}" for name in names]
 
 
+def test_a_workflow_shows_each_steps_partition_and_an_update_warns_of_a_dead_end(running):
+    steps = '[[step]]\nname = "a"\n[[step]]\nname = "b"\npartition = "debug"\n'
+    text = f'command = "true"\nproject = "vision"\ngpus = 1\n{steps}'
+    job = running.hopq("submit", "--file", "-", input=text, stdin=None).stdout.strip()
+    shown = running.hopq("show", job).stdout
+    assert re.search("STEP +PARTITION +TASKS.*\na +main .*\nb +debug ", shown)
+
+    warned = running.hopq("update", job, "--gpus", 2).stderr
+    assert warned.startswith(f"hopq: warning: job {job} will wait, because ")
+    assert not running.hopq("update", job, "--gpus", 0).stderr
+
+
 def test_a_window_lists_what_will_overlap_it_and_why_gives_a_forecast(running):
     endless, short = running.submit("sleep 600"), running.submit("sleep 600", time_limit="10m")
     for job in (endless, short):
