@@ -44,7 +44,7 @@ class Survey:
         suitable = frozenset(table.traits).difference(unsuitable)
         _, rejections = filters.apply_availability(shape_of(demand), suitable, table)
         rejected = {name: rejection for rejection in rejections for name in rejection.nodes}
-        for name in table.traits:
+        for name in sorted(table.traits):  # so the words do not depend on which node joined first
             if name in unsuitable:
                 for why in unsuitable[name]:
                     self._note(name, "impossible", why)
