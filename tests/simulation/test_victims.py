@@ -207,3 +207,26 @@ def test_the_freed_room_is_kept_through_a_failed_commit():
     site.world.failing_commits = 0
     assert site.until_started(first, 5)
     assert site.start_of(later) is None
+
+
+def test_idle_room_is_taken_while_other_tasks_of_the_step_wait_for_victims_under_their_limit():
+    site = Site({"cpus": 2}, {"cpus": 1}, users={"bob": {"max_tasks": 2}})
+    site.submit_as("cy", 10, on_node=["n2"])
+    site.submit_as("cy", LONG, preemptible=True, on_node=["n1"])
+    start_spare(site)
+    job = site.submit_as("bob", 500, array="1-2")
+    site.world.run(11)
+    assert (preempted(site), site.running()[job]) == ([], 1)
+
+
+def test_no_victim_is_stopped_while_an_earlier_task_would_take_its_room_and_wait_on():
+    site = Site({"cpus": 4})
+    site.submit_as("bob", LONG, preemptible=True, array="1-2")
+    site.world.run(100)
+    site.submit_as("bob", LONG, preemptible=True, array="1-2")
+    large = site.submit_as("ann", 500, cpus=3)
+    small = site.submit_as("cy", 500)
+    site.world.run(50)
+    assert preempted(site) == []
+    site.world.run(15)
+    assert site.running() == {large: 1, small: 1}

@@ -87,11 +87,13 @@ class MainPass:
         """
         context, capacity = self._context, self._context.capacity
         draws = self._pools.draws(step.queue.tenant, step.amounts)
-        if not self._lacks_pools(step, draws) or self._is_short(dict.fromkeys(draws, 0)):
+        if not self._lacks_pools(step, draws):
             return
-        while step.key in context.earmarks.by_step and (
-            node := self._ranked[step.queue].best(step, self._has_room)
-        ):
+        while own := context.earmarks.by_step.get(step.key):
+            if self._is_short({pool: amount * (1 - own) for pool, amount in draws.items()}):
+                return
+            if (node := self._ranked[step.queue].best(step, self._has_room)) is None:
+                return
             earmarked = context.earmarks.nodes_of(step.key)[-1]
             context.earmarks.remove(step.key, earmarked)
             capacity.release(capacity.nodes[earmarked], claim_for(step))

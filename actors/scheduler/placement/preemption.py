@@ -10,12 +10,13 @@ Three rules keep it from starving or thrashing:
 - A task gets its earmark as soon as there are enough victims, ripe or not. Nothing else starts in
   that room meanwhile, so it waits no longer than they take to ripen and stop.
 - A task's victims are stopped together, when all are ripe, so none loses its work for nothing.
+  They also wait for the victims of any earlier earmark that lacks the same room.
 """
 
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from actors.model.demand import Amounts, Claim, Tenant, is_preemptible
@@ -54,11 +55,12 @@ _Candidate = victims.Candidate[_Victim]
 class _Plan(NamedTuple):
     """A way to make room for one task. The least plan is the best."""
 
-    ripe_at: float  # of its last victim, and never before now
+    ripe_at: float  # when its victims may be stopped, and never before now
     loss: float
     tasks: int  # how many victims it has
     node: str
     victims: list[_Victim]
+    lacking: Iterable[Hashable] = ()  # what the victims make up for; see `_lacking`
 
 
 class Preemption:
@@ -89,6 +91,9 @@ class Preemption:
         # The victims that this pass has chosen: those to stop now, and those that have to wait.
         self._to_stop: list[tuple[_Victim, PendingStep]] = []
         self._waiting: list[_Victim] = []
+        # What the earmarks lack whose victims have to wait, and until when. Whatever came free of
+        # that before then would go to those earmarks, so later ones must wait as long.
+        self._lacked_until: dict[Hashable, float] = {}
         self._has_earmarked = False
         self.due = math.inf  # when it needs another pass, whatever else happens
 
@@ -223,6 +228,7 @@ class Preemption:
         if plan.ripe_at > self._context.now:
             self.due = min(self.due, plan.ripe_at)
             self._waiting += plan.victims
+            self._lacked_until |= dict.fromkeys(plan.lacking, plan.ripe_at)
         else:
             self._to_stop += [(victim, step) for victim in plan.victims]
 
@@ -257,8 +263,10 @@ class Preemption:
     def _plan(self, step: PendingStep, node: str) -> _Plan | None:
         """Returns the best plan on this node. Victims that are ripe come before a smaller loss."""
         draws, now = self._pools.draws(step.queue.tenant, step.amounts), self._context.now
+        needed = *((node, name) for name, _ in step.amounts), *draws
+        earliest = max(self._lacked_until.get(each, now) for each in needed)
         if not (lacking := self._lacking(node, step.amounts, draws)):
-            return _Plan(now, 0, 0, node, [])
+            return _Plan(earliest, 0, 0, node, [])
         if self._is_short(draws) or not fits(step.amounts, self._most_room(self._nodes[node])):
             return None
         names = sorted(self._preemptible) if lacking.keys() & draws.keys() else [node]
@@ -267,9 +275,9 @@ class Preemption:
         ripe = [each for each in candidates if each.task.ripe_at <= now]
         chosen = victims.choose(lacking, ripe) or victims.choose(lacking, candidates)
         assert chosen is not None
-        ripe_at = max(now, *(each.task.ripe_at for each in chosen))
+        ripe_at = max(earliest, *(each.task.ripe_at for each in chosen))
         loss = sum(each.loss for each in chosen)
-        return _Plan(ripe_at, loss, len(chosen), node, [each.task for each in chosen])
+        return _Plan(ripe_at, loss, len(chosen), node, [each.task for each in chosen], lacking)
 
     def _candidates_on(self, node: str) -> dict[int, _Candidate]:
         """Returns the node's tasks that could still become victims, by sequence number."""
