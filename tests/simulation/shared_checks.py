@@ -64,6 +64,7 @@ class SharedChecks(Witness):
         self.tally = Counter()  # what has happened, so that a test can see that it is exercised
         self.grants = {}  # by node and sequence number
         self._alive = []  # the grants whose processes have started, and were alive at the last look
+        self._out_of_time = set()  # processes
         self._windows = {}
         self._new_victims = []
         self._setup_granted_at = None
@@ -242,6 +243,8 @@ class SharedChecks(Witness):
 
     def signaled(self, process):
         grant = self._grant_of(process)
+        if self.ran_out_of_time(process):  # an update may raise its limit while it is stopping
+            self._out_of_time.add(process)
         has_a_cause = (
             grant.preempted_at
             or grant.step[0] in self.stopped_by_users
@@ -252,6 +255,8 @@ class SharedChecks(Witness):
 
     def ran_out_of_time(self, process):
         """Says whether the process has reached its time limit, or the warning of that limit."""
+        if process in self._out_of_time:
+            return True
         warning = process.keeper.run.launch.step.warn_signal
         limit = process.keeper.lifecycle.time_limit or math.inf
         return self._ran(process) >= limit - (warning.before if warning else 0) - _SLACK

@@ -230,3 +230,17 @@ def test_no_victim_is_stopped_while_an_earlier_task_would_take_its_room_and_wait
     assert preempted(site) == []
     site.world.run(15)
     assert site.running() == {large: 1, small: 1}
+
+
+def test_a_task_whose_node_is_clear_does_not_wait_for_a_slower_one_of_its_step():
+    site = Site({"cpus": 2}, {"cpus": 2}, {"cpus": 1}, users={"bob": {"max_tasks": 2}})
+    slow = {"command": [str(LONG), "0", "stubborn"], "preemptible": True, "grace": 20}
+    site.reply_to("bob", slow | {"on_node": ["n3"]})
+    site.submit_as("cy", LONG, preemptible=True, cpus=2, on_node=["n2"])
+    site.world.run(100)
+    site.reply_to("cy", slow | {"cpus": 2, "on_node": ["n1"]})
+    site.world.run(100)
+    job = site.submit_as("bob", 500, cpus=2, array="1-2")
+    assert site.until_started(job, 2)
+    site.world.run(21)
+    assert site.running() == {job: 2}

@@ -31,7 +31,9 @@ def keep_room(context: PlacementContext, grants: Grants) -> None:
             earmarks.remove(key, name)
             continue
         node = context.capacity.nodes[name]
-        is_short = context.pools.short(context.pools.draws(step.queue.tenant, step.amounts))
+        # What the step's earlier earmarks hold of the pools goes to the first task that is ready.
+        draws = context.pools.draws(step.queue.tenant, step.amounts)
+        is_short = context.pools.short({pool: n * (1 - held[key]) for pool, n in draws.items()})
         if is_short or name in step.demand.preparing or not fits(step.amounts, node.free):
             held[key] += 1
             context.capacity.allocate(node, claim_for(step), 1)
