@@ -41,6 +41,10 @@ def test_it_runs_where_the_task_does_and_passes_on_its_streams_and_status(runnin
     assert running.lines("task")[0] in pids.split()
     assert "no such program" in running.hopq("exec", task, "--", "nonesuch", status=127).stderr
     assert running.hopq("exec", task, "--", "", status=2).stderr == "hopq: the command is empty\n"
+    assert running.client.exec(task, "echo $MODE $MORE", env={"MORE": "so"}).stdout == b"fast so\n"
+    for wrong in ({"A=B": ""}, {"": "x"}, {"A": "\0"}):
+        with pytest.raises(hopq.Refused, match="those are not variables"):
+            running.client.exec(task, "true", env=wrong)
     running.write("go", "")
     assert running.ended_task(task).state == "finished"
     assert running.output(task) == b"out\n"

@@ -64,8 +64,9 @@ def test_srun_reads_only_the_input_that_it_should(slurm, terminal):
     assert slurm.run("srun", "cat", input=data, text=False).stdout == data
 
     script = "srun --input=none cat; srun cat <&-; srun --pty echo plain </dev/null; cat"
+    script += "; echo | srun yes | head -1"
     done = slurm.run("/bin/sh", "-c", script, input="left\n", status=None)
-    assert done.stdout == "plain\nleft\n"
+    assert done.stdout == "plain\nleft\ny\n"
     assert done.stderr == "srun: error: Not using a pseudo-terminal, disregarding --pty option\n"
 
     terminal.start(slurm.spawn, "/bin/bash", "--norc", env=ENV)
@@ -91,13 +92,19 @@ def test_salloc_runs_a_shell_here_and_its_steps_on_the_node(slurm, terminal):
     terminal.shows("0: yes below n2\n1: yes below n2\nready$")
     terminal.type("srun --pty sh -c 'echo $SLURM_PROCID $(stty size)'\r")
     terminal.shows("0 50 120\nready$")
-    terminal.type("\x03")  # Ctrl-C is the shell's
-    terminal.shows("^C")
+    terminal.type("srun sh -c 'echo sleeps$((1)); sleep 600'\r")
+    terminal.shows("sleeps1")
+    terminal.type("\x03")  # Ctrl-C ends the step, and frees its CPUs for the next
+    until(lambda: terminal.text.rstrip().endswith("ready$"))
+    terminal.type("srun sh -c 'echo next$SLURM_PROCID'\r")
+    terminal.shows("next1")
+    until(lambda: terminal.text.rstrip().endswith("ready$"))
     terminal.type("exit 3\r")
 
     assert terminal.ends() == 3
     terminal.shows(f"salloc: Relinquishing job allocation {job}")
-    steps = [f"{job}.{number}|sh|COMPLETED|0:0" for number in (0, 1)]
+    endings = "COMPLETED|0:0", "COMPLETED|0:0", "CANCELLED|0:9", "COMPLETED|0:0"
+    steps = [f"{job}.{number}|sh|{ending}" for number, ending in enumerate(endings)]
     assert rows(slurm, job) == [f"{job}|interactive|FAILED|3:0", *steps]
 
 
@@ -129,16 +136,22 @@ def test_an_allocation_does_not_outlast_a_salloc_that_fails_hangs_up_or_is_kille
     assert "Unable to exec command" in slurm.run("salloc", "./missing", status=1).stderr
     assert slurm.cluster.ended_task(last_job(slurm)).cause == "canceled"
 
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+
     def hold(mark):
-        salloc = slurm.spawn(
-            "salloc", "-Q", "sh", "-c", f"touch {mark}; cat", stdin=subprocess.PIPE
-        )
+        salloc = slurm.spawn("salloc", "-Q", "sh", "-c", f"touch {mark}; cat", **pipes)
         until((slurm.work / mark).exists)
         return salloc, last_job(slurm)
 
     salloc, job = hold("first")
     salloc.send_signal(signal.SIGHUP)
     assert slurm.cluster.ended_task(job).exit_code == 128 + signal.SIGHUP
+
+    salloc, job = hold("timed")
+    slurm.client.update(job, time_limit=0.1)
+    assert b"has exceeded its time limit" in salloc.stderr.readline()
+    salloc.communicate(timeout=PATIENCE)
+    assert salloc.returncode == 0  # its command has gone on, to the end of its input
 
     slurm.reload('[defaults]\ndetach_timeout = "1s"')
     try:
@@ -169,6 +182,9 @@ def test_srun_jobid_runs_a_step_of_a_running_job(slurm):
     assert said == f"in {job}.1 host {slurm.work.stat().st_uid} 2\n"
     assert f"{job}.1|sh|FAILED|5:0" in rows(slurm, job)
 
+    stranger = {"HOPQ_CREDENTIALS": str(slurm.cluster.credentials_of("bob"))}
+    refusal = slurm.run("srun", "--jobid", job, "true", env=stranger, status=1).stderr
+    assert "Access/permission denied" in refusal
     assert "Invalid job id" in slurm.run("srun", "--jobid=999999", "true", status=1).stderr
     env = {"SLURM_JOB_ID": str(job), "SLURM_CLUSTER_NAME": "other"}
     assert "of the cluster 'other'" in slurm.run("srun", "true", env=env, status=1).stderr

@@ -44,6 +44,10 @@ def test_todays_commands_need_no_partitions_or_projects_of_the_scheduler(release
     assert ask("sinfo -h -o %P") == ["main*", "gpu"]
     assert not ask("sacctmgr -n show assoc") + ask("sshare -Uno Account")
 
+    srun = [cluster.work / "bin" / "srun", "cat"]  # this cluster has no interactive tasks
+    where = {"env": cluster.env, "cwd": cluster.work, "timeout": PATIENCE}
+    assert subprocess.check_output(srun, input=b"typed", **where) == b"typed"
+
 
 def test_batch_jobs_across_the_upgrade_of_a_worker(released, cluster, rabbit):
     cluster.up(nodes=0)
