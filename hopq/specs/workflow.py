@@ -18,6 +18,7 @@ from hopq.errors import InvalidInput
 from hopq.specs import begin, options
 from hopq.specs.options import CommandLine, JobWideOptions, PerStepOptions, SubmitOptions
 from hopq.specs.submitter import Submitter, terminal_kind, terminal_size
+from hopq.specs.users_shell import USERS_SHELL
 
 Fields = dict[str, Any]
 
@@ -27,15 +28,6 @@ JOINS = tuple(join.value for join in Join)  # `after`, `after_any` and so on
 
 # Stops the reading of lists early, to bound memory. The spec enforces the exact limit, JOB_ITEMS.
 _MOST_ITEMS_READ = 5 * limits.ITEMS
-
-# SHELL may name a shell that the node lacks, or be unset, as from Windows. The account's shell
-# then runs as at a login, unless it is one that refuses logins.
-_USERS_SHELL = (
-    'case $SHELL in *nologin|*false) ;; *) [ -x "$SHELL" ] && exec "$SHELL";; esac; '
-    'SHELL=$(getent passwd "$(id -u)" | cut -d: -f7); '
-    "case $SHELL in *nologin|*false|'') SHELL=/bin/bash;; esac; "
-    '[ -x "$SHELL" ] || SHELL=/bin/sh; export SHELL; exec "$SHELL" -l'
-)
 
 
 class WorkflowStepOptions(PerStepOptions, total=False):
@@ -132,7 +124,7 @@ def checked_job(
 
 def shell_job(chosen: Mapping[str, Any]) -> JobSpec:
     """Returns the spec for the arguments of `Client.submit_shell`, or raises InvalidInput."""
-    return checked_job(_USERS_SHELL, {**chosen, "name": chosen.get("name") or "shell", "pty": True})
+    return checked_job(USERS_SHELL, {**chosen, "name": chosen.get("name") or "shell", "pty": True})
 
 
 def build(

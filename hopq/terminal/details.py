@@ -6,6 +6,7 @@ from broker.protocol.specs import StepSpec
 from broker.protocol.states import State
 from broker.protocol.units import counted, format_signal, format_size
 from broker.protocol.views import JobDetails, TaskInfo
+from hopq.specs.users_shell import USERS_SHELL
 from hopq.terminal import describe, printing
 
 Fields = Iterator[tuple[str, object]]
@@ -179,7 +180,8 @@ def _last_lines(task: TaskInfo) -> Fields:
 
 
 def _step_fields(step: StepSpec) -> Fields:
-    yield "command", describe.command(step.command)
+    is_shell = step.command == USERS_SHELL
+    yield "command", "the owner's shell" if is_shell else describe.command(step.command)
     yield "starts", list(_waits_for(step)) or None
     yield from (("array", step.array), ("folder", step.cwd), ("cpus", step.cpus))
     yield "memory", format_size(step.memory) if step.memory else None

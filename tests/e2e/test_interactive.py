@@ -86,6 +86,7 @@ def test_a_shell_has_job_control_follows_a_resize_and_runs_an_editor(running, wi
     terminal.type("exit 7\r")
     assert (terminal.ends(), terminal.is_restored) == (7, True)
     assert last_task(running).exit_code == 7
+    assert "the owner's shell" in running.hopq("show", last_task(running).id).stdout
 
 
 def test_a_session_survives_every_outage(running, window):
