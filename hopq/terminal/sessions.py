@@ -12,7 +12,7 @@ from broker.protocol.views import JobDetails, TaskInfo
 from hopq.client import targets
 from hopq.client.attaching import AttachResult
 from hopq.client.client import Client
-from hopq.errors import HopqError, Refused, Unsupported
+from hopq.errors import Forbidden, HopqError, Refused, Unsupported
 from hopq.terminal import describe, printing
 from hopq.terminal.follower import CannotRun, Follower, status_of_failure
 
@@ -55,7 +55,10 @@ def take_up(client: Client, name: str) -> int:
         how = f" ({ending})" if (ending := describe.ending(task)) else ""
         raise Refused(f"{task.id} has ended{how}; `hopq logs {task.id}` shows its output")
     of = targets.selector(task)
-    session = _Session(client, client.job(of.job, step=of.step), greets=False, task=task.id)
+    job = client.job(of.job, step=of.step)
+    if not job.steps:  # only those who may attach are shown them
+        raise Forbidden(f"{task.id} belongs to {job.owner}")
+    session = _Session(client, job, greets=False, task=task.id)
     return session.run(session.report_wait, is_patient=False)
 
 
