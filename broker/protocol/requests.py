@@ -693,7 +693,8 @@ class RunningPage(Reply):
 
 class UsageHistoryReply(Reply):
     type: Literal["usage_history"] = "usage_history"
-    history: UsageHistory
+    history: UsageHistory | None = None
+    error: str | None = None  # why there is no history; a client takes no `Refused` from a node
 
 
 class ProgressReply(Reply):

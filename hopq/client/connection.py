@@ -32,7 +32,8 @@ RESEND_AFTER = 2.0
 LONG_POLL = 1.0  # how long a request lets its receiver wait for news before it answers
 # A client that has never connected gives up this soon: the broker is down, and not restarting.
 _FIRST_CONTACT = 1.0
-_FROM_NODES = (rq.Output, rq.ExecReply, rq.TicketReply)  # only the scheduler may send the rest
+# Only the scheduler may send any other reply.
+_FROM_NODES = (rq.Output, rq.ExecReply, rq.TicketReply, rq.UsageHistoryReply)
 _REFUSALS: dict[str, type[HopqError]] = {
     "invalid": InvalidInput,
     "not_found": NotFound,

@@ -11,11 +11,12 @@ from typing import Any
 from broker.protocol import limits
 from broker.protocol import requests as rq
 from broker.protocol.overview import Overview
+from broker.protocol.text import printable
 from broker.protocol.views import Event, JobDetails, RunningTask, TaskInfo, UsageHistory
 from hopq.client import targets
 from hopq.client.connection import SchedulerConnection
 from hopq.client.results import Shares, Timeline
-from hopq.errors import InvalidInput, Unreachable
+from hopq.errors import InvalidInput, Refused, Unreachable
 from hopq.specs.options import Id
 
 
@@ -81,12 +82,15 @@ def usage_history(connection: SchedulerConnection, task: Id) -> UsageHistory:
     of = targets.selector(task)
     targets.require_upgrade(connection, "say what running tasks use")
     try:
-        return connection.ask(rq.GetUsageHistory, rq.UsageHistoryReply, of=of).history
+        reply = connection.ask(rq.GetUsageHistory, rq.UsageHistoryReply, of=of)
     except Unreachable as error:
         if error.part != "scheduler":
             raise
-    connection.ensure_reachable(afresh=True)  # the worker replies, so either may have been silent
-    raise Unreachable("node", f"the node of {of} does not answer")
+        connection.ensure_reachable(afresh=True)  # the worker replies, so either may be silent
+        raise Unreachable("node", f"the node of {of} does not answer") from None
+    if reply.history is None:
+        raise Refused(printable(reply.error or f"the node of {of} gives no history"))
+    return reply.history
 
 
 def timeline(

@@ -9,7 +9,7 @@ import contextlib
 
 from broker.protocol.attempts import SrunStepFacts
 from broker.protocol.node_messages import SendUsageHistory
-from broker.protocol.requests import Refused, UsageHistoryReply
+from broker.protocol.requests import UsageHistoryReply
 from broker.protocol.samples import UsagePoint
 from broker.protocol.views import SrunStepInfo, UsageHistory
 from node_worker.keeper import lines, system
@@ -22,14 +22,14 @@ _LONGEST_LINE = 2**20
 
 async def answer(
     order: SendUsageHistory, keeper: tuple[int, KeeperLink] | None
-) -> UsageHistoryReply | Refused:
+) -> UsageHistoryReply:
     """Returns the reply to the client. `keeper` has the attempt's `seq` and link, if it runs."""
     if keeper is None:
-        return Refused(id=order.request, code="refused", reason=f"{order.task} is not running")
+        return UsageHistoryReply(id=order.request, error=f"{order.task} is not running")
     line = await _ask(keeper[0], keeper[1].socket_path)
     if line is None:
         reason = f"the keeper of {order.task} gives no history; it is busy, or of an older release"
-        return Refused(id=order.request, code="refused", reason=reason)
+        return UsageHistoryReply(id=order.request, error=reason)
     steps = map(SrunStepFacts.model_validate, line["srun_steps"] if order.with_steps else ())
     history = UsageHistory(
         id=order.task,

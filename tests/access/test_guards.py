@@ -254,6 +254,18 @@ def test_only_the_owner_or_an_administrator_acts_on_a_job_or_reads_it(site, alic
     assert "hush" not in str(seen) + "".join(log.read_text() for log in site.home.glob("logs/*"))
 
 
+def test_another_user_sees_what_a_task_uses_and_cannot_attach_to_it(site):
+    """The history comes from the node's own account, which may send only some replies."""
+    with hopq.Client(site.work / "alice.toml", timeout=PATIENCE) as client:
+        task = site.until_task(site.submit("cat", client, pty=True), state="running")
+        with hopq.Client(site.work / "bob.toml", timeout=PATIENCE) as bob:
+            until(lambda: bob.usage_history(task.id).points)
+        refusal = site.hopq("attach", task.id, env={"HOPQ_CREDENTIALS": "bob.toml"}, status=1)
+        assert refusal.stderr == f"hopq: {task.id} belongs to alice\n"
+        client.cancel(task.id, force=True)
+        site.until_task(task.id, state="failed")
+
+
 def test_another_account_can_neither_read_nor_write_a_stream(site, plain, x1, scheduler):
     """The others are told the ticket's id here, which they could otherwise only guess."""
     bob, carried = plain(site.work / "bob.toml"), scheduler.listen("hopq.streams", "stream.n1")
