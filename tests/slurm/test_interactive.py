@@ -189,6 +189,9 @@ def test_srun_jobid_runs_a_step_of_a_running_job(slurm):
     env = {"SLURM_JOB_ID": str(job), "SLURM_CLUSTER_NAME": "other"}
     assert "of the cluster 'other'" in slurm.run("srun", "true", env=env, status=1).stderr
 
+    waiting = slurm.spawn("srun", "--jobid", job, "true", stderr=subprocess.PIPE)
+    assert b"--overlap would not wait" in waiting.stderr.readline()
+
 
 def test_a_step_from_outside_has_the_jobs_grace_and_memory_limit(slurm):
     job = no_shell(slurm)

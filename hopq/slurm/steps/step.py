@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 
 from hopq.slurm.errors import SlurmError, quoted
@@ -11,11 +12,13 @@ from hopq.slurm.options import layout
 from hopq.slurm.options.job_arguments import JobArguments
 from hopq.slurm.steps import relay
 from hopq.slurm.steps.accounting import StepAccount
-from hopq.slurm.steps.allocation import Allocation
+from hopq.slurm.steps.allocation import Allocation, Holding
 from hopq.slurm.steps.binding import Binding
 from hopq.slurm.steps.ranks import Ranks
 
 assert sys.platform != "win32"
+
+_SILENT_WAIT = 1.0  # seconds
 
 
 class SrunStep:
@@ -48,7 +51,7 @@ class SrunStep:
             return 0
         # A step inside another step would wait for ever for the CPUs that the outer one holds.
         overlaps = "overlap" in args or "SLURM_STEP_ID" in self._own
-        held = allocation.overlap(plan.gpus) if overlaps else allocation.take(plan.cpus, plan.gpus)
+        held = allocation.overlap(plan.gpus) if overlaps else self._wait_for_room()
         binding = Binding(args, plan, held.cpus, self._own)
         if not binding.is_honoured:
             self._warn_of("cpu-bind", "hopq chooses the CPUs")
@@ -94,6 +97,19 @@ class SrunStep:
         status = ranks.report()
         merger.check()
         return status
+
+    def _wait_for_room(self) -> Holding:
+        """Takes the step's CPUs and GPUs. Someone who may be watching is told of a long wait."""
+        if "HOPQ_EXEC" not in self._own and not os.isatty(2):
+            return self._allocation.take(self._layout.cpus, self._layout.gpus)
+        busy = f"srun: waiting for other steps of job {self._job}; --overlap would not wait"
+        notice = threading.Timer(_SILENT_WAIT, print, [busy], {"file": sys.stderr, "flush": True})
+        notice.start()
+        try:
+            return self._allocation.take(self._layout.cpus, self._layout.gpus)
+        finally:
+            notice.cancel()
+            notice.join()
 
     def _check_place(self) -> None:
         args = self._args
