@@ -9,6 +9,11 @@ Windows
     bytes. So a slow reader holds the writer back, and each direction holds little more than a
     window, at its two ends together.
 
+Speed
+    Large segments take less CPU for each byte. But on a slow link, one would take so long to arrive
+    that its sender would count as silent. So segments are large only while the stream is *fast*.
+    A fast stream may also be given a wider window, with which its writer has to wait less often.
+
 Repair
     An end numbers its segments, and echoes the highest number that it has received. If an echo
     covers a segment whose bytes are not acknowledged, those bytes were lost or overtaken, and the
@@ -22,12 +27,18 @@ from broker.streams.byte_queue import ByteQueue
 from broker.streams.frames import DATA, DATA_BYTES, PROBE, Segment
 
 WINDOW = 2**21  # part of the protocol, since each end assumes it until it hears a `limit`
+WIDE_WINDOW = 4 * WINDOW
 KEEP_ALIVE = 3.0  # an end is never silent for longer
 
 _NEVER = float("inf")
 _ANSWER_DELAY = 0.05  # so that an acknowledgement can travel with the reply to a keystroke
 _FIRST_PROBE = 0.2  # the pause doubles from this to KEEP_ALIVE while nothing is acknowledged
 _SILENCE = 1.0  # a segment that ends a longer silence may mark the end of an outage
+_SMALL_SEGMENT = 120 * 2**10  # the most that a stream sends at once unless it is fast
+# A stream that moves a *lap* of bytes within _FAST_LAP seconds is fast for the next _STAYS_FAST.
+_LAP_BYTES = 4 * WINDOW  # more than fits in the buffers before a reader that has stopped
+_FAST_LAP = 0.25
+_STAYS_FAST = 1.0
 
 
 class StreamEnd:
@@ -38,9 +49,9 @@ class StreamEnd:
 
     def __init__(self, now: float, window: int = WINDOW, data_bytes: int = DATA_BYTES) -> None:
         self.heard = now  # when the latest segment arrived
-        self._window = window
+        self._window = self._first_window = window
         self._data_bytes = data_bytes
-        self.tell_every = window // 4  # this many bytes, received or read, are told without delay
+        self.tell_every = window // 4  # this many bytes, once read, are told without delay
 
         self._acked = 0
         self._unacked = ByteQueue()  # the bytes from `_acked` on that have been sent
@@ -53,7 +64,10 @@ class StreamEnd:
         self.unread = ByteQueue()  # the bytes that have arrived; removing some makes room for more
         self._received = 0
         self._echo = 0
-        self._told_ack, self._told_limit = 0, window
+        self._told_limit = window
+
+        self._lap_began = self._fast_until = now
+        self._moved_before_lap = 0
 
         self._speak_by = now + KEEP_ALIVE
         self._probe_at = _NEVER
@@ -66,8 +80,12 @@ class StreamEnd:
 
     @property
     def backlog(self) -> int:
-        """How many written bytes the other end's reader has yet to read, as far as is known."""
-        return self._window - self.room
+        """How many written bytes the other end's reader has yet to read, as far as is known.
+
+        It is too low if the other end has widened its window.
+        """
+        read = min(self._limit - self._first_window, self._acked)
+        return self._next + len(self._unsent) - read
 
     @property
     def is_flushed(self) -> bool:
@@ -77,10 +95,21 @@ class StreamEnd:
     @property
     def due(self) -> float:
         """The time from which `next_segment` has something to return."""
-        untold = max(self._received - self._told_ack, self._own_limit - self._told_limit)
-        if self._sendable or untold >= self.tell_every:
+        # Only a higher limit lets the other end send more, so an acknowledgement alone can wait.
+        if self._sendable or self._own_limit - self._told_limit >= self.tell_every:
             return -_NEVER
         return min(self._speak_by, self._probe_at)
+
+    def is_fast(self, now: float) -> bool:
+        return now < self._fast_until
+
+    def widen(self) -> None:
+        """Uses WIDE_WINDOW from now on. The other end need not do the same.
+
+        An end whose `tell_every` has been lowered stays as it is, for the other end's `backlog`.
+        """
+        if self.tell_every >= WINDOW // 4:
+            self._window, self.tell_every = WIDE_WINDOW, WINDOW // 2
 
     def write(self, data: bytes) -> None:
         self._unsent.append(data)
@@ -102,6 +131,7 @@ class StreamEnd:
             fresh = segment.data[skip : skip + self._window - len(self.unread)]
             self.unread.append(fresh)
             self._received += len(fresh)
+        self._time_lap(now)
         if segment.kind == PROBE:
             self._speak_by = now
         elif segment.data:
@@ -114,7 +144,7 @@ class StreamEnd:
         kind, offset, data = DATA, self._next, b""
         self._serial += 1
         if size := self._sendable:
-            data = self._unsent.take(size)
+            data = self._unsent.take(size if self.is_fast(now) else min(size, _SMALL_SEGMENT))
             self._unacked.append(data)
             self._in_flight.append((self._serial, self._next))
         if now >= self._probe_at:
@@ -123,8 +153,8 @@ class StreamEnd:
         if not self.is_flushed:
             self._probe_at = min(self._probe_at, now + self._probe_pause)
         self._speak_by = now + KEEP_ALIVE
-        ack, limit = self._told_ack, self._told_limit = self._received, self._own_limit
-        return Segment(kind, self._serial, self._echo, ack, limit, offset, data)
+        limit = self._told_limit = self._own_limit
+        return Segment(kind, self._serial, self._echo, self._received, limit, offset, data)
 
     @property
     def _next(self) -> int:
@@ -152,3 +182,10 @@ class StreamEnd:
         if self._in_flight and self._in_flight[0][0] <= segment.echo:
             self._in_flight.clear()
             self._unsent.put_back(self._unacked)
+
+    def _time_lap(self, now: float) -> None:
+        moved = self._acked + self._received
+        if moved >= self._moved_before_lap + _LAP_BYTES:
+            if now < self._lap_began + _FAST_LAP:
+                self._fast_until = now + _STAYS_FAST
+            self._lap_began, self._moved_before_lap = now, moved

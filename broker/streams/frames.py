@@ -7,9 +7,7 @@ import struct
 from typing import NamedTuple
 
 TICKET_BYTES = 12  # of a ticket's id, which is written in hexadecimal everywhere else
-# The most in one frame. It fits in one frame of AMQP, and larger frames are slower: they leave the
-# CPU's cache, and the C library maps fresh memory for each copy.
-DATA_BYTES = 120 * 2**10
+DATA_BYTES = 2**19  # the most in one frame; it divides the window, so that full frames fill it
 EVERY_STREAM = 2**32 - 1  # a RESET with this number ends the ticket itself
 TASK_ENDED = "its task has ended"  # the reason for which most tickets end
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from broker.streams import frames
+from broker.streams.heap import keep_freed_memory
 from broker.streams.stream import Channel, Stream, StreamEnded
 
 MAX_STREAMS = 128  # of one ticket, at a time
@@ -37,6 +38,7 @@ class StreamGroup:
     ) -> None:
         import threading  # most keepers never need it, and a node has a keeper for each CPU
 
+        keep_freed_memory()
         self.ended: str | None = None  # why the ticket has ended
         self.highest = -1  # the highest number that any stream has had
         self._ticket = ticket
@@ -49,6 +51,7 @@ class StreamGroup:
         self._forgotten: dict[int, str] = {}
         self._owed_resets: dict[int, str] = {}
         self._reachable_since: float | None = None
+        self._widened = -1  # to bound memory, no stream but this one has the wide window
 
     @property
     def streams(self) -> list[Stream]:
@@ -96,7 +99,11 @@ class StreamGroup:
             if segment.kind == frames.RESET:
                 self._take_reset(number, str(segment.data[:2000], "utf-8", "replace"))
             elif stream := self._streams.get(number) or self._admit(number):
-                stream.end.take(segment, self._clock())
+                now = self._clock()
+                stream.end.take(segment, now)
+                if self._widened not in self._streams and stream.end.is_fast(now):
+                    self._widened = number
+                    stream.end.widen()
                 stream.drop_refused_input()
                 stream.changed.notify_all()
                 if number in self._unopened:

@@ -25,6 +25,7 @@ from broker.protocol.requests import TicketReply
 from broker.streams import frames
 from broker.streams.frame_socket import FrameSocket
 from broker.streams.frames import TASK_ENDED
+from broker.streams.heap import keep_freed_memory
 from broker.streams.waker import Waker
 from broker.transport import AccessDenied, BrokerAway, NoStreams, StreamLink, backoff
 from node_worker.keeper import layout, lines, system
@@ -133,6 +134,7 @@ class StreamRelay:
     # The relay's thread.
 
     def _run(self) -> None:
+        keep_freed_memory()
         delays, last_trouble = backoff(), ""
         while not self._is_stopping:
             if not self._routes and self._orders.empty():

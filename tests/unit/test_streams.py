@@ -7,7 +7,7 @@ import random
 import pytest
 
 from broker.streams import frames
-from broker.streams.end import KEEP_ALIVE, WINDOW, StreamEnd
+from broker.streams.end import KEEP_ALIVE, WIDE_WINDOW, WINDOW, StreamEnd
 from broker.streams.frames import DATA, Segment
 from broker.streams.group import MAX_STREAMS, StreamGroup
 from broker.streams.stream import SHORT_BACKLOG, Channel, Record, StreamEnded
@@ -98,6 +98,21 @@ def test_nothing_is_sent_twice_to_a_reader_that_is_only_slow():
     assert sent == got == 5000
 
 
+@pytest.mark.parametrize(("round_trip", "is_fast"), [(0.01, True), (0.5, False)])
+def test_segments_are_large_only_while_the_stream_is_fast(round_trip, is_fast):
+    sender, receiver, are_large = StreamEnd(0), StreamEnd(0), []
+    for now in [turn * round_trip for turn in range(6)] + [60]:
+        sender.write(bytes(WINDOW))
+        sent = segments(sender, now)
+        are_large.append(any(len(each.data) > 2**17 for each in sent))
+        for segment in sent:
+            receiver.take(segment, now)
+        receiver.unread.drop(WINDOW)
+        for segment in segments(receiver, now):
+            sender.take(segment, now + round_trip)
+    assert are_large == [False] * 4 + [is_fast] * 2 + [False]
+
+
 def test_a_peer_that_ignores_the_window_or_acknowledges_too_much_gains_nothing():
     end, _ = small_ends()
     end.write(b"kept")
@@ -122,9 +137,9 @@ class Pair:
     def clock(self):
         return self.now
 
-    def exchange(self, rounds=10):
+    def exchange(self, rounds=10, pause=0.1):
         for _ in range(rounds):
-            self.now += 0.1
+            self.now += pause
             for frame in self.client.poll()[0]:
                 self.log.append(frame)
                 self.keeper.take(frame)
@@ -185,10 +200,14 @@ def test_a_stream_whose_reader_has_stopped_holds_up_no_other():
     assert far.receive(0).data == b"through"
 
 
-def test_a_reader_lags_until_it_reads_or_falls_silent():
+@pytest.mark.parametrize("was_fast", [False, True])
+def test_a_reader_lags_until_it_reads_or_falls_silent(was_fast):
     pair = Pair()
     near, far = pair.open()
     near.report_reading_promptly()
+    if was_fast:
+        near.end.widen()
+        far.end.widen()
     far.send_now(Channel.DATA, bytes(SHORT_BACKLOG))
     pair.exchange(100)
     assert far.is_lagging and not far.is_full
@@ -199,6 +218,30 @@ def test_a_reader_lags_until_it_reads_or_falls_silent():
     assert far.is_lagging
     pair.now += 2 * KEEP_ALIVE
     assert not far.is_lagging
+
+
+def test_one_fast_stream_at_a_time_has_the_wide_window():
+    pair, piece = Pair(), bytes(2**18)
+
+    def backlog_after_a_fast_transfer():
+        near, far = pair.open()
+        for _ in range(80):
+            assert near.send(Channel.DATA, piece, timeout=0)
+            pair.exchange(2, pause=0.001)
+            assert far.receive(0).data == piece
+        pair.exchange()
+        sent = 0
+        while near.send(Channel.DATA, piece, timeout=0):
+            sent += len(piece)
+            pair.exchange(2)
+        pair.log.clear()
+        return near, pytest.approx(sent, abs=WINDOW // 2)
+
+    first, backlog = backlog_after_a_fast_transfer()
+    assert backlog == WIDE_WINDOW
+    assert backlog_after_a_fast_transfer()[1] == WINDOW
+    first.abort("done")
+    assert backlog_after_a_fast_transfer()[1] == WIDE_WINDOW
 
 
 def test_patience_counts_only_the_time_in_which_the_client_could_have_been_heard():
