@@ -61,6 +61,7 @@ class SharedCluster:
         self._jobs = []  # all but the flood
         self._healed_at = 0  # when the last fault so far ends
         self._canceled, self._windows = set(), []
+        self._far_windows = []  # booked while the clock was far ahead
 
     def run(self):
         place = Placer.place
@@ -245,6 +246,8 @@ class SharedCluster:
         self.site.reserve(
             name, pick([0, 8, 15, 25]), pick([5, 20]), pick([None, nodes, nodes]), **whom
         )
+        if self.world.wrong_by > _PATIENCE:
+            self._far_windows.append(name)
 
     def _reload(self):
         self.checks.note_request()
@@ -295,8 +298,11 @@ class SharedCluster:
     # The end.
 
     def _lift_barriers(self):
-        """Takes away what could hold a job for ever: budgets, and reservations that have ended."""
+        """Takes away what could hold a job for too long: budgets, and some reservations."""
         self.checks.note_rules()
+        for name in self._far_windows:
+            self.checks.note_request()
+            self.world.ask(rq.RemoveReservation, name=name)
         assert self.world.reload(self._some_settings(with_budgets=False))
         for job in self._jobs:
             if self._step_of(job).reservation:

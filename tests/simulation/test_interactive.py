@@ -2,7 +2,7 @@
 
 import pytest
 
-from actors.model.settings import Defaults, PartitionSettings
+from actors.model.settings import Defaults, PartitionSettings, SchedulerSettings
 from broker.protocol import requests as rq
 from node_worker.actor.messages import ClientChanged
 from tests.simulation.machine import Machine
@@ -16,7 +16,8 @@ class Session(Stage):
     """One node, which runs a shell."""
 
     def __init__(self, **settings):
-        super().__init__(1, 1, SETTINGS.model_copy(update=settings))
+        tables = SETTINGS.model_dump(exclude_unset=True) | settings
+        super().__init__(1, 1, SchedulerSettings.model_validate(tables))
         self.id = self.submit(10**6, pty=True, detach_timeout=TIMEOUT)
         self.world.run(2)
 

@@ -25,11 +25,15 @@ class ChargesAreTrue(Check):
         self._owed = defaultdict(dict)
         self._unjudged = set()  # the nodes that this step's commits have charged, or should have
         self._stalled = set()  # the processes whose keepers have been kept from noticing something
+        self._flushing = set()  # the processes whose output has waited for a mount after their end
 
     def stepped(self):
         for machine in self.faults.machines:
             if machine.keepers_wait:
                 self._stalled.update(each.process for each in machine.keepers.values())
+            if machine.mount_hangs:
+                processes = [each.process for each in machine.keepers.values() if not each.gone]
+                self._flushing.update(each for each in processes if each and each.dead)
         # The verdict waits until now, so that a broken promise is reported ahead of its charge.
         nodes, self._unjudged = sorted(self._unjudged), set()
         for node in nodes:
@@ -66,7 +70,7 @@ class ChargesAreTrue(Check):
             self.require(is_right, f"the report by {by} does not add up")
 
     def _note_end(self, node, attempt, is_measured):
-        """An attempt whose keeper measured nothing is charged no more than it ran."""
+        """An attempt whose keeper measured nothing is charged no more than it was seen to run."""
         if attempt.step == CLEANUP_STEP:
             return
         least = most = 0
@@ -75,14 +79,19 @@ class ChargesAreTrue(Check):
                 has_begun = process.keeper.lifecycle.has_started
                 shortest = self._ran(process) if is_measured and has_begun else 0
                 least = process.cpus * max(shortest * (1 - _DRIFT) - _NOISE, 0)
-                most = process.cpus * (self._held(process) * (1 + _DRIFT) + _NOISE)
+                most = process.cpus * (self._held(process, is_measured) * (1 + _DRIFT) + _NOISE)
         self._owed[node][attempt] = least, most
 
     def _ran(self, process):
         return process.ran + (self.world.now - process.since if process.runs else 0)
 
-    def _held(self, process):
-        """A process also holds its room while it cannot be killed, or its end goes unnoticed."""
-        if process.unkillable or process in self._stalled:
+    def _held(self, process, is_measured):
+        """A process also holds its room while it cannot be killed, or its end goes unnoticed.
+
+        Heartbeats list an attempt until its output is closed, and only its result says that the
+        process had ended before.
+        """
+        is_unnoticed = process in self._stalled or (process in self._flushing and not is_measured)
+        if process.unkillable or is_unnoticed:
             return (process.keeper.ended or self.world.now) - process.started
         return self._ran(process)
