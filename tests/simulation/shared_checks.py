@@ -307,8 +307,16 @@ class SharedChecks(Witness):
                 is_unclear = self._setup_granted_at == world.now
                 is_needed = demand and (is_unclear or not room.could_stay(victim.holder))
                 self.require(is_needed, lambda v=victim: f"{v} is a needless victim")
-                if demand and self._may_owe(demand):
+                if demand and self._may_owe(demand) and not self._is_over_a_limit(victim):
                     self._owed[step].append(victim)
+
+    def _is_over_a_limit(self, grant):
+        """A reload may lower a limit below what runs. Stopping that excess frees no room yet."""
+        holders = [each.holder for each in self._alive if not each.process.dead]
+        return any(
+            sum(each.amounts[name] for each in holders if idle.is_within(each.tenant, scope)) > most
+            for scope, name, most in idle.limits_on(self._world.settings, *grant.holder.tenant)
+        )
 
     def _may_owe(self, demand):
         """Says whether no window can shut the task out by the time that its room is free."""
