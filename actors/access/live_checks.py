@@ -123,10 +123,6 @@ def _attempts_named(
                 (caller.admin or each.owner == caller.user)
                 and step not in HOOK_STEPS
                 and not (only and only.states and states.isdisjoint(only.states))
-                and any(_names(selector, step, index) for selector in selectors.get(job, ()))
+                and any(selector.selects(step, index) for selector in selectors.get(job, ()))
             ):
                 yield node.record.name, each
-
-
-def _names(selector: Selector, step: str, index: int) -> bool:
-    return selector.step in (None, step) and (selector.indices is None or index in selector.indices)

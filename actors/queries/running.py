@@ -70,11 +70,8 @@ def _runs(assignment: Assignment) -> bool:
 
 
 def _is_named(attempt: Attempt, wanted: dict[JobId, list[Selector]]) -> bool:
-    return any(
-        selector.step in (None, attempt.step)
-        and (selector.indices is None or attempt.array_index in selector.indices)
-        for selector in wanted.get(attempt.job, ())
-    )
+    selectors = wanted.get(attempt.job, ())
+    return any(selector.selects(attempt.step, attempt.array_index) for selector in selectors)
 
 
 def _readable_job(journal: StateReader, job: JobId) -> JobRecord | None:

@@ -71,6 +71,10 @@ class Selector:
     def is_job(self) -> bool:
         return self.step is None
 
+    def selects(self, step: str, index: int) -> bool:
+        """Says whether the selection includes this task of its job."""
+        return self.step in (None, step) and (self.indices is None or index in self.indices)
+
     def __str__(self) -> str:
         prefix = task_id(self.job, self.step or "", None)
         if self.indices is None:

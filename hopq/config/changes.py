@@ -18,6 +18,7 @@ from broker.protocol.units import (
     parse_size,
 )
 from hopq.config.settings import Settings
+from hopq.config.toml_file import is_table
 
 Daemon = Literal["scheduler", "worker"]
 # By key, such as partitions.debug.max_time. A key that is not set is left out.
@@ -173,7 +174,7 @@ def _flatten(
         parts = list(_parts_of((field.annotation, *field.metadata)))
         if isinstance(value, BaseModel):
             yield from _flatten(value, f"{key}.", with_defaults)
-        elif isinstance(value, dict) and any(map(_is_table, parts)):
+        elif isinstance(value, dict) and any(map(is_table, parts)):
             yield key, tuple(value)
             for entry, table in value.items():
                 quoted = f'"{entry}"' if "." in entry else entry
@@ -187,10 +188,6 @@ def _parts_of(types: Iterable[Any]) -> Iterator[Any]:
     for each in types:
         yield each
         yield from _parts_of(get_args(each))
-
-
-def _is_table(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
 def _as_written(value: Any, parts: list[Any]) -> SettingValue:

@@ -159,8 +159,8 @@ def _suggestion(kind: type[BaseModel], keys: list[str]) -> str:
     for key in keys[:-1]:  # a key names a field of a model, or an entry of a dict or a tuple
         own = (
             own.model_fields[key].annotation
-            if _is_model(own)
-            else next(filter(_is_model, get_args(own)), None)
+            if is_table(own)
+            else next(filter(is_table, get_args(own)), None)
         )
     beside = [table + name for name in _keys_of(own)]
     # The key of another section is no help within a table that has a name, such as a partition's.
@@ -174,10 +174,11 @@ def _suggestion(kind: type[BaseModel], keys: list[str]) -> str:
 
 def _keys_of(kind: Any) -> list[str]:
     """Returns the keys of a table, and those of the tables that lie directly within it."""
-    fields = kind.model_fields if _is_model(kind) else {}
-    tables = {name: each.annotation for name, each in fields.items() if _is_model(each.annotation)}
+    fields = kind.model_fields if is_table(kind) else {}
+    tables = {name: each.annotation for name, each in fields.items() if is_table(each.annotation)}
     return [*fields, *(f"{name}.{key}" for name in tables for key in tables[name].model_fields)]
 
 
-def _is_model(kind: Any) -> bool:
+def is_table(kind: Any) -> bool:
+    """Says whether a value of this type is written as a table with fixed keys."""
     return isinstance(kind, type) and issubclass(kind, BaseModel)
