@@ -17,7 +17,7 @@ from broker.protocol.views import Stop, when
 
 
 def give_way(job: Job, preempted: Preempted, stage_limit: float, now: Now) -> None:
-    """Notes that tasks are stopping for another job. One that was stopping keeps its fate."""
+    """Notes that tasks are stopping for another job. An earlier stop of a task still holds."""
     purpose = f"to make room for job {preempted.for_job} of {preempted.for_owner}"
     stop = Stop(
         kind=StopKind.REQUEUE,

@@ -179,8 +179,8 @@ class Node:
     def note_heartbeat(self, beat: Heartbeat, now: Now) -> None:
         """Notes that the attempts which a heartbeat lists as running have run until now.
 
-        The others have not. An attempt among those whose result is yet to come keeps the heartbeat
-        before, since that result may have no run time: the machine may have been off for a week.
+        An attempt that is listed as ended keeps the time of the previous heartbeat. Its result,
+        which is yet to come, may have no run time, and the machine may have been off for a week.
         """
         for seq in beat.ended if self.seen else ():
             if (assignment := self.assignments.get(seq)) and assignment.last_seen is None:

@@ -14,7 +14,7 @@ from broker.protocol.samples import TaskUsage
 
 
 def note_samples(node: Node, beat: Heartbeat, now: Now) -> None:
-    """Replaces the node's samples. Those of a heartbeat that an outage has delayed are dropped."""
+    """Replaces the node's samples, or drops them if an outage has delayed the heartbeat."""
     is_fresh = beat.samples and date_if_late(node, beat.time, now) is None
     node.samples = beat.samples if is_fresh else ""
 

@@ -2,8 +2,8 @@
 
 Such a node is *set aside*: it gets no work, and its worker gets no answers. Its attempts may be
 running, so they cannot be given up until the worker has been silent for a lease. Then they are
-lost, and the node gets a new record, which its worker takes over when it comes back. Those whose
-assignments can still be read are charged until the last heartbeat that listed them as running.
+lost, and the node gets a new record, which its worker takes over when it comes back. An attempt
+whose assignment can still be read is charged until the last heartbeat that listed it as running.
 """
 
 from collections.abc import Callable, Iterator, Mapping

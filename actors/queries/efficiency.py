@@ -123,7 +123,7 @@ class EfficiencyReader:
         return step.model_copy(update={name: old[name] for name in changed}) if changed else step
 
     def _describe(self, job: JobRecord, step: Evidence, scale: float | None) -> StepEfficiency:
-        """`scale` is set for a sample, and says how many tasks each of those in it stands for."""
+        """`scale` is set for a sample, and says how many tasks each sampled task stands for."""
         asked, uses, facts, times = step.asked, step.uses, self._facts, scale or 1
         most_time = facts.most_time.get(asked.partition) or limits.SECONDS
         suggested = suggest(step, facts.most_memory, most_time)

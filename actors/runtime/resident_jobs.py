@@ -33,7 +33,7 @@ class ResidentJobs:
         self._unloaded: set[JobId] = set()  # those of `_resting` that are new, and large
         # The jobs that have yet to announce their demands, or to show that they have work.
         self.unread = deque(sorted({*self._resting, *journal.jobs_with_work()}))
-        # Those of `unread` that have rested since before a reload, and were not unread then. The
+        # The jobs in `unread` that have rested since before a reload, and were not unread then. The
         # scheduler actor that the reload replaced has exactly their demands.
         self._unchanged: set[JobId] = set()
         # Ended and resting jobs that were read for a query, and large jobs that have ended.

@@ -98,7 +98,8 @@ def _check(new: AdvanceReservation, placer: Placer, now: Now) -> None:
             "refused", f"all reservations together may name at most {limits.RESERVED_NODES:,} nodes"
         )
     if new.end <= now.wall:
-        raise Refuse("invalid", f"it would have ended {format_duration(now.wall - new.end)} ago")
+        ago = format_duration(now.wall - new.end)
+        raise Refuse("invalid", f"the reservation would have ended {ago} ago")
     _check_names("node", new.nodes or (), placer.filter_cache.table.traits)
     _check_names("project", new.projects, placer.settings.projects)
     for other in coming.values():

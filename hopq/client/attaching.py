@@ -54,7 +54,7 @@ class _Exit(Model):
 
 
 class Attacher:
-    """One session with one task."""
+    """Joins this process to an interactive task, from the wait for its start until its end."""
 
     def __init__(
         self,
@@ -226,5 +226,5 @@ class Attacher:
 def _own_output(name: StreamName) -> BinaryIO:
     found: BinaryIO | None = getattr(getattr(sys, name), "buffer", None)
     if found is None:  # as in a notebook
-        raise InvalidInput("this process's own takes no bytes, so give a binary file", name)
+        raise InvalidInput(f"sys.{name} takes no bytes here, so give a binary file", name)
     return found

@@ -201,7 +201,9 @@ class Forward:
 
     def _note_trouble(self, trouble: str | None) -> None:
         self._note(
-            f"{trouble}; connections will go on when it is back" if trouble else "it is back"
+            f"{trouble}; connections will resume after the outage"
+            if trouble
+            else "connections have resumed"
         )
 
     def _note(self, note: str) -> None:

@@ -1,4 +1,4 @@
-"""What some of `Client`'s methods return, where that is neither a whole reply nor a list."""
+"""The results of those methods of `Client` that return neither a whole reply nor a list."""
 
 from broker.protocol.base import Model
 from broker.protocol.policy import Overlap, ReservationInfo

@@ -22,7 +22,7 @@ _HELP = "at the start of a line, ~. leaves the session, ~? shows this, and ~~ ty
 
 
 class TerminalSession:
-    """One session. The caller's thread shows the output, and another thread sends the keys."""
+    """Shows a remote terminal's output on the caller's thread, while a thread sends the keys."""
 
     def __init__(self) -> None:
         self.has_begun = False  # whether the node has accepted the stream
@@ -113,9 +113,8 @@ class TerminalSession:
             self._terminal.say(_HELP)
         if Escape.LEAVE in escapes:
             stream.send_now(Channel.DATA, keys)
-            time.sleep(
-                _LOOK_EVERY
-            )  # for the keys that came just before, if the node can be reached
+            # The keys that came just before need this time, if the node can be reached.
+            time.sleep(_LOOK_EVERY)
             self.has_escaped = True
             stream.abort("its client has left")
 

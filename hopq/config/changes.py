@@ -97,7 +97,7 @@ def compare(
 
 
 def merged(changes: Iterable[SettingChange]) -> tuple[SettingChange, ...]:
-    """Returns one change for all the daemons that have the same one."""
+    """Joins equal changes of several daemons into a single change that names them all."""
     found: dict[str, SettingChange] = {}
     for change in changes:
         same = repr((change.key, change.old, change.new))

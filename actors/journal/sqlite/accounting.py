@@ -24,7 +24,7 @@ _SUMS = ", ".join(f"sum({column})" for column in Figures._fields)
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _MONTH = f"strftime('%Y-%m', day * {DAY}, 'unixepoch')"
 _DATE = f"date(day * {DAY}, 'unixepoch')"
-# These two go from each name to the next in the table's index, and so never read all of its rows.
+# The next two queries step from name to name in the table's index, and so never read all rows.
 _PARTITIONS = """
     WITH RECURSIVE known (name) AS (
         SELECT min(partition) FROM node_totals UNION ALL
@@ -41,7 +41,7 @@ _NODES = """
     )
     SELECT name FROM known WHERE name IS NOT NULL
 """
-# In these two, ?1 and ?2 are the bounds of the period on the steady clock.
+# In the next two queries, ?1 and ?2 are the bounds of the period on the steady clock.
 _OPEN_OFFERINGS = """
     SELECT total(cpus * seconds), total(cpus * seconds * is_down), total(gpus * seconds) FROM (
         SELECT json_extract(record, '$.offering[0]') AS cpus,
@@ -113,7 +113,7 @@ class SqliteAccounting:
                 yield from self._sums(query, key, columns, source, json.dumps(payers))
 
     def _by_node(self, query: ChargeQuery, start: GroupKey) -> Iterator[_Row]:
-        """Does the same from the totals of all users, in which each node is a section."""
+        """Yields rows as `_by_payer` does, from all users' totals. Each node is a section."""
         sections: dict[GroupKey, list[str]] = defaultdict(list)
         for (partition,) in self._db.rows(_PARTITIONS):
             if query.partition in (None, partition):
