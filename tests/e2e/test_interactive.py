@@ -202,6 +202,14 @@ def test_a_canceled_shells_job_gets_its_grace_period_before_the_hang_up(running,
     assert running.lines("out") == ["saved"]
 
 
+def test_a_shell_that_misses_the_hang_up_gets_another(running, window):
+    deaf_once = "trap '' TERM TTOU; trap 'trap - HUP' HUP; echo > began; while :; do :; done"
+    terminal = window("run", "--pty", "--grace", "10m", "--", "sh", "-c", deaf_once)
+    running.until_lines("began")
+    running.client.cancel(last_task(running))
+    assert terminal.ends() == 128 + signal.SIGHUP
+
+
 def test_exec_gets_a_terminal_of_its_own(running, window):
     task = running.until_task(running.submit("sleep 600", env={"TERM": "dumb"}), state="running")
     assert "has no terminal" in running.hopq("attach", task.id, status=1).stderr

@@ -77,6 +77,13 @@ class HangUp:
         return True
 
 
+def hang_up_shells(members: Iterable[Stat]) -> None:
+    """Repeats SIGHUP for shells alone. bash can miss a SIGHUP that comes just as its job exits."""
+    for each in members:
+        if _is_shell(each.pid):
+            procfs.send(each.process, signal.SIGHUP)
+
+
 def let_shell_stop(pid: int, deadline: float) -> None:
     """Waits until a shell has acted on SIGSTOP. Returns at once for any other process.
 

@@ -41,6 +41,7 @@ from node_worker.keeper.user_paths import Launch, Launching, LaunchOutcome, Pipe
 assert sys.platform != "win32"
 
 _FREEZE_ROUNDS = 100
+_HANG_UP_AGAIN_AFTER = 1.0
 _SHELLS_STOP_WITHIN = 0.25  # well within what the scheduler waits after a lease
 _PROMPT_LAUNCH = 0.005  # a quicker launch does not wake the keeper, which looks a little later
 _ABANDON_AFTER = 1.0  # see `Tree._doomed`
@@ -83,6 +84,7 @@ class Tree:
         self._is_launcher_frozen = False  # from a freeze during a launch, until the thaw
         self._has_terminal = False  # whether any command of the task was launched on a terminal
         self._hang_up: terminal.HangUp | None = None  # from its stop signal until that is done
+        self._hang_up_again_at: float | None = None
         self._cpu_time = 0.0
         self._peak_memory = 0
         self._measurement: Measurement | None = None  # the latest of this attempt
@@ -246,8 +248,11 @@ class Tree:
         if self._execs.being_killed:
             self._execs.keep_killing()
         if self._hang_up and self._hang_up.is_due():
-            self._hang_up = None
+            self._hang_up, self._hang_up_again_at = None, procfs.clock() + _HANG_UP_AGAIN_AFTER
             self.signal("HUP")
+        elif self._hang_up_again_at and procfs.clock() >= self._hang_up_again_at:
+            self._hang_up_again_at = None
+            terminal.hang_up_shells(self._task_members())
         return ended
 
     def alive(self) -> bool:
@@ -352,7 +357,7 @@ class Tree:
         while self._forked:
             self._forked.popitem()[1].close()
         self._outcome = self._measured = self._removed = self._hang_up = None
-        self._has_terminal = False
+        self._has_terminal, self._hang_up_again_at = False, None
         self._stopped.clear()
         self._adopted.clear()
         self._offered.clear()
